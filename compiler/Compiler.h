@@ -1,0 +1,52 @@
+#pragma once
+
+#include "support/Plan.h"
+#include "support/TensorView.h"
+
+#include <functional>
+#include <span>
+
+// The compiler as the runtime sees it: no MLIR types. All functions are thread-safe and throw
+// Failure, with diagnostics as `file:line:column: error: ...`.
+namespace sparse_attn {
+
+/// A program that parsed and verified.
+struct ParsedProgram {
+  std::string fileName;
+  std::string text;
+  /// Printed again without comments or locations: what cache keys are made of.
+  std::string canonicalText;
+  Signature signature;
+};
+
+ParsedProgram parseProgram(std::string text, std::string fileName);
+
+/// Receives the IR after each pass. The stage named "tile" is the finished tile program.
+using StageObserver = std::function<void(std::string_view stage, std::string_view ir)>;
+
+Plan compileProgram(const ParsedProgram &program, const Specialization &specialization,
+                    const StageObserver &observer = {});
+
+/// A problem for the reference interpreter, already checked against the signature.
+struct HostProblem {
+  /// Every dimension and parameter.
+  Bindings symbols;
+  /// Host memory, in the signature's order.
+  std::span<const TensorView> inputs;
+};
+
+/// Computes in f64, on all cores, and rounds once into `outputs`.
+void interpret(const ParsedProgram &program, const HostProblem &problem,
+               std::span<const TensorView> outputs);
+
+/// A query: the first two indices of every output.
+struct Row {
+  int64_t batch = 0;
+  int64_t query = 0;
+};
+
+/// The unrounded results of some queries: for each output, its rows' elements one after another.
+std::vector<std::vector<double>>
+interpretRows(const ParsedProgram &program, const HostProblem &problem, std::span<const Row> rows);
+
+} // namespace sparse_attn

@@ -1,0 +1,2 @@
+add_subdirectory(SparseAttn)
+add_subdirectory(Tile)

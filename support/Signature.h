@@ -1,0 +1,75 @@
+#pragma once
+
+#include "support/ElementType.h"
+#include "support/Expr.h"
+
+namespace sparse_attn {
+
+/// What a kernel may assume about a tensor's strides. Each class implies the ones before it.
+enum class Alignment {
+  Strided,    ///< Nothing: any strides, also negative and zero.
+  Contiguous, ///< The last axis has stride 1.
+  Vectorised, ///< The address, the last axis and all other strides are multiples of 16 bytes, and
+              ///< no stride is negative. The stride of an axis of size 1 does not count.
+};
+
+/// What a caller must know of a program, as plain data.
+struct Signature {
+  /// How to make a meaningful random input, derived from the ops that read the tensor.
+  enum class Content { Values, Indices, Counts, DocumentIds, Blocks, PrefixLengths };
+
+  struct Tensor {
+    std::string name;
+    /// Empty for the program's float type, which all such tensors share.
+    std::optional<ElementType> type;
+    std::vector<Expr> shape;
+    /// The best class that kernels can profit from. A better one makes no new variant.
+    Alignment usefulAlignment = Alignment::Contiguous;
+    Content content = Content::Values;
+    /// The number of keys for Indices and PrefixLengths; the list width for Counts.
+    Expr contentLimit;
+  };
+
+  /// A dimension is bound by the first input axis that is its bare name; a parameter by the caller.
+  struct Symbol {
+    std::string name;
+    bool real = false;
+    /// May use the dimensions and parameters declared before it. Dimensions come first.
+    std::optional<Expr> defaultValue;
+    /// Part of the specialisation; otherwise passed at launch.
+    bool compiled = false;
+  };
+
+  /// `condition` must not be 0. The refusal is `message`, then the values of the names in it.
+  struct Requirement {
+    Expr condition;
+    std::string message;
+  };
+
+  std::string name;
+  std::string summary;
+  std::vector<Symbol> dimensions;
+  std::vector<Symbol> parameters;
+  std::vector<Tensor> inputs;
+  std::vector<Tensor> outputs;
+  std::vector<Requirement> requirements;
+  /// Integer expressions with few possible values, on which the choice of code depends.
+  std::vector<Expr> buckets;
+};
+
+/// All that is compiled into a program's kernels.
+struct Specialization {
+  /// "sm_80", "sm_90a", ...
+  std::string arch;
+  ElementType floatType = ElementType::BF16;
+  /// The value of each compiled dimension and parameter.
+  Bindings symbols;
+  /// The value of each bucket, by its text.
+  std::map<std::string, int64_t> buckets;
+  /// The class of each input and output, at most its useful one.
+  std::map<std::string, Alignment> alignment;
+
+  bool operator==(const Specialization &) const = default;
+};
+
+} // namespace sparse_attn
