@@ -16,6 +16,8 @@ using Number = std::variant<int64_t, double>;
 using Bindings = std::map<std::string, Number, std::less<>>;
 
 double toDouble(Number number);
+/// The shortest text that reads back exactly. A real has a point or an exponent.
+std::string toString(Number number);
 
 /// Arithmetic over a program's dimensions and parameters, which the host evaluates: shapes,
 /// defaults, kernel arguments, grids and workspace sizes. An immutable value.
@@ -23,7 +25,8 @@ double toDouble(Number number);
 ///     expr := number | name | -expr | expr (+ | - | * | /) expr | (expr) | function(expr, ...)
 ///
 /// Integers are 64-bit, and overflow is an error. An operation with a real operand is real. `/` of
-/// two integers must be exact. Names that start with `_` belong to the compiler.
+/// two integers must be exact. Reals are finite. floordiv, ceildiv, mod, pow2 and ceillog2 take
+/// only integers. Names that start with `_` belong to the compiler.
 class Expr {
 public:
   enum class Kind {
@@ -74,6 +77,9 @@ private:
   struct Node;
   std::shared_ptr<const Node> node;
 };
+
+/// For messages: " (H = 6, G = 4)" with the bound names of `expr`, or nothing if it has none.
+std::string describeValues(const Expr &expr, const Bindings &values);
 
 inline Expr operator+(const Expr &a, const Expr &b) { return Expr::apply(Expr::Kind::Add, {a, b}); }
 inline Expr operator-(const Expr &a, const Expr &b) { return Expr::apply(Expr::Kind::Sub, {a, b}); }

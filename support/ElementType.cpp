@@ -1,0 +1,45 @@
+#include "support/ElementType.h"
+
+namespace sparse_attn {
+
+int byteWidth(ElementType type) {
+  switch (type) {
+  case ElementType::BF16:
+  case ElementType::F16:
+    return 2;
+  case ElementType::F32:
+  case ElementType::I32:
+    return 4;
+  case ElementType::Bool:
+    break;
+  }
+  return 1;
+}
+
+bool isFloat(ElementType type) { return type != ElementType::I32 && type != ElementType::Bool; }
+
+std::string_view nameOf(ElementType type) {
+  switch (type) {
+  case ElementType::BF16:
+    return "bf16";
+  case ElementType::F16:
+    return "f16";
+  case ElementType::F32:
+    return "f32";
+  case ElementType::I32:
+    return "i32";
+  case ElementType::Bool:
+    break;
+  }
+  return "bool";
+}
+
+std::optional<ElementType> parseElementType(std::string_view name) {
+  for (ElementType type :
+       {ElementType::BF16, ElementType::F16, ElementType::F32, ElementType::I32, ElementType::Bool})
+    if (nameOf(type) == name)
+      return type;
+  return std::nullopt;
+}
+
+} // namespace sparse_attn

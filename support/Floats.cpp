@@ -1,0 +1,110 @@
+#include "support/Floats.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+namespace sparse_attn {
+namespace {
+
+/// Rounds straight from the double: going through f32 would round twice.
+template <int FractionBits>
+uint16_t toSixteenBits(double value) {
+  constexpr int exponentBits = 15 - FractionBits;
+  constexpr int minExponent = 2 - (1 << (exponentBits - 1));
+  constexpr uint64_t infinity = ((uint64_t{1} << exponentBits) - 1) << FractionBits;
+  constexpr uint64_t leadingOne = uint64_t{1} << 52;
+
+  const auto bits = std::bit_cast<uint64_t>(value);
+  const uint64_t sign = bits >> 63 << 15;
+  if (std::isnan(value))
+    return static_cast<uint16_t>(sign | infinity | (1U << (FractionBits - 1)));
+
+  const int exponent = static_cast<int>(bits >> 52 & 0x7ff) - 1023;
+  const int dropped = 52 - FractionBits + std::max(minExponent - exponent, 0);
+  if (dropped > 53)
+    return static_cast<uint16_t>(sign);
+  const uint64_t significand = (bits & (leadingOne - 1)) | leadingOne;
+  const uint64_t belowHalf = (uint64_t{1} << (dropped - 1)) - 1;
+  const uint64_t rounded = (significand + belowHalf + (significand >> dropped & 1)) >> dropped;
+  // The leading one, and any carry out of the fraction, add to the exponent field.
+  const auto field = static_cast<uint64_t>(std::max(exponent - minExponent, 0));
+  return static_cast<uint16_t>(sign | std::min((field << FractionBits) + rounded, infinity));
+}
+
+template <typename T>
+T read(const void *address) {
+  T value;
+  std::memcpy(&value, address, sizeof value);
+  return value;
+}
+
+template <typename T>
+void write(void *address, T value) {
+  std::memcpy(address, &value, sizeof value);
+}
+
+int32_t toInt32(double value) {
+  using Limits = std::numeric_limits<int32_t>;
+  if (std::isnan(value))
+    return 0;
+  return static_cast<int32_t>(
+      std::clamp<double>(std::nearbyint(value), Limits::min(), Limits::max()));
+}
+
+} // namespace
+
+double fromBF16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
+
+double fromF16(uint16_t bits) {
+  const uint64_t exponent = bits >> 10 & 0x1f;
+  const uint64_t fraction = bits & 0x3ff;
+  const uint64_t field = exponent == 0x1f ? 0x7ff : exponent + (1023 - 15);
+  const double magnitude = exponent == 0 ? static_cast<double>(fraction) * 0x1p-24
+                                         : std::bit_cast<double>(field << 52 | fraction << 42);
+  return (bits & 0x8000) != 0 ? -magnitude : magnitude;
+}
+
+uint16_t toBF16(double value) { return toSixteenBits<7>(value); }
+uint16_t toF16(double value) { return toSixteenBits<10>(value); }
+
+double loadElement(const void *address, ElementType type) {
+  switch (type) {
+  case ElementType::BF16:
+    return fromBF16(read<uint16_t>(address));
+  case ElementType::F16:
+    return fromF16(read<uint16_t>(address));
+  case ElementType::F32:
+    return read<float>(address);
+  case ElementType::I32:
+    return read<int32_t>(address);
+  case ElementType::Bool:
+    break;
+  }
+  return read<uint8_t>(address) != 0 ? 1 : 0;
+}
+
+void storeElement(void *address, ElementType type, double value) {
+  switch (type) {
+  case ElementType::BF16:
+    return write(address, toBF16(value));
+  case ElementType::F16:
+    return write(address, toF16(value));
+  case ElementType::F32:
+    return write(address, static_cast<float>(value));
+  case ElementType::I32:
+    return write(address, toInt32(value));
+  case ElementType::Bool:
+    return write<uint8_t>(address, value != 0 ? 1 : 0);
+  }
+}
+
+double roundTo(ElementType type, double value) {
+  uint32_t storage = 0;
+  storeElement(&storage, type, value);
+  return loadElement(&storage, type);
+}
+
+} // namespace sparse_attn
