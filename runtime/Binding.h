@@ -1,0 +1,62 @@
+#pragma once
+
+#include "support/Error.h"
+#include "support/Signature.h"
+#include "support/TensorView.h"
+
+#include <span>
+
+// Checks a caller's tensors and parameters against a signature. No function here reads a tensor's
+// memory. Each throws Failure, naming the argument, what was expected and what came.
+namespace sparse_attn {
+
+struct NamedTensor {
+  std::string_view name;
+  TensorView view;
+};
+
+/// Tensors and parameters that fit a signature and meet its requirements.
+struct Problem {
+  /// Every dimension and parameter.
+  Bindings symbols;
+  ElementType floatType = ElementType::BF16;
+  /// In the signature's order. `data` may be null, which stands for a well-aligned address, and the
+  /// owner may set it later.
+  std::vector<TensorView> inputs;
+  std::vector<TensorView> outputs;
+};
+
+/// The outputs of the result are contiguous, with null data.
+Problem bindInputs(const Signature &signature, std::span<const NamedTensor> inputs,
+                   const Bindings &parameters);
+
+/// Replaces all outputs by the caller's.
+void bindOutputs(const Signature &signature, std::span<const NamedTensor> outputs,
+                 Problem &problem);
+
+/// A problem of contiguous tensors with null data. What is not given takes its default.
+Problem bindShapes(const Signature &signature, const Bindings &dimensions,
+                   const Bindings &parameters, ElementType floatType);
+
+/// What must hold of addresses before a run: none is null, unless its tensor is empty, and no
+/// output starts where another tensor does.
+void checkAddresses(const Signature &signature, std::span<const TensorView> inputs,
+                    std::span<const TensorView> outputs);
+
+void checkRequirements(std::span<const Signature::Requirement> requirements,
+                       const Bindings &symbols, ErrorKind kind);
+
+Specialization specializationOf(const Signature &signature, const Problem &problem,
+                                std::string arch);
+
+/// The best class that the tensor is in.
+Alignment alignmentOf(const TensorView &tensor);
+
+/// Row-major, with null data. `name` is for the error if the size is negative or overflows.
+TensorView contiguousTensor(std::string_view name, ElementType type,
+                            std::span<const int64_t> sizes);
+bool isEmpty(const TensorView &tensor);
+/// The size of a contiguous tensor of this shape.
+size_t contiguousBytes(const TensorView &tensor);
+
+} // namespace sparse_attn

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "compiler/Compiler.h"
+
+namespace sparse_attn {
+
+/// A file of programs/, embedded in the library. Both strings end in a zero byte.
+struct BuiltinProgram {
+  std::string_view name;
+  std::string_view text;
+};
+
+/// In alphabetical order.
+std::span<const BuiltinProgram> builtinPrograms();
+
+ParsedProgram loadBuiltinProgram(std::string_view name);
+ParsedProgram loadProgramFile(const std::string &path);
+/// A built-in program if there is one of this name, else a file.
+ParsedProgram loadProgram(const std::string &nameOrPath);
+
+} // namespace sparse_attn
