@@ -1,0 +1,37 @@
+#ifndef SPARSE_ATTN_PASSES_TD
+#define SPARSE_ATTN_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+def SpecializePass : Pass<"sparse-attn-specialize"> {
+  let summary = "Fix the float type, the compiled symbols and the alignment classes";
+  let description = [{
+    Records a specialisation on each program, and folds the compiled symbols into every expression
+    of its ops. The declarations stay as they are. What is not given comes from the program's
+    defaults, and each tensor has its best useful alignment. Values that break a requirement of the
+    program are an error.
+
+    With `symbols=H=8`, `value(H * 2) : i32` becomes `arith.constant 16 : i32`.
+  }];
+  let options = [
+    Option<"arch", "arch", "std::string", [{"sm_90a"}], "The architecture">,
+    Option<"dtype", "dtype", "std::string", [{"bf16"}], "The float type: bf16, f16 or f32">,
+    ListOption<"symbols", "symbols", "std::string", "Dimensions and parameters, as H=8,D=64">,
+    ListOption<"alignment", "alignment", "std::string",
+               "Tensors' classes, as q=strided,k=contiguous,v=vectorised">,
+  ];
+}
+
+def PlanIterationPass : Pass<"sparse-attn-plan-iteration"> {
+  let summary = "Give each attend its own pattern in a normal form";
+  let description = [{
+    Needs a specialised program. Leaves `ranged` for a pattern without lists, `listed` for one with
+    lists, and no other pattern op.
+
+    `intersect(causal, documents)` becomes the bounds [0, t + 1) and a leftover that compares two
+    ids. `union(indices, window)` becomes the window's slots and then the list's, where an entry
+    that lies in the window is empty.
+  }];
+}
+
+#endif

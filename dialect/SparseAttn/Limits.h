@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+
+// The limits of the language, which bound the time and stack that any pass needs.
+namespace sparse_attn::ir::limits {
+
+constexpr int nameLength = 64;
+/// Dimensions, parameters and inputs, each.
+constexpr int declarations = 64;
+constexpr int bodyOps = 256;
+/// In one scalar region that a user writes.
+constexpr int regionOps = 1024;
+/// The ops of one pattern, counting a shared part each time it is used.
+constexpr int patternOps = 64;
+/// The ranges of keys that stand beside lists in one planned pattern.
+constexpr int rangesBesideLists = 4;
+
+constexpr int64_t headSize = 1024;
+/// Batches, lengths, head counts, list widths and block sizes. The difference of two positions
+/// then fits in i32.
+constexpr int64_t extent = int64_t{1} << 30;
+
+} // namespace sparse_attn::ir::limits
