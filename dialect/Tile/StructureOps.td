@@ -1,0 +1,94 @@
+// Kernels, their division among warps, and what the host passes in.
+
+def Tile_KernelOp : Tile_Op<"kernel", [IsolatedFromAbove, NoTerminator, NoRegionArguments,
+                                       SingleBlock, HasParent<"::mlir::ModuleOp">]> {
+  let summary = "A kernel; those of a module run in order";
+  let description = [{
+    Runs on `blocks` blocks of `warps` warps. Neighbouring kernels with equal `rounds` run together
+    that many times, with `_round` counting. Both are host expressions. `occupancy` blocks must fit
+    on a multiprocessor. `shared_bytes` is set by `tile-allocate`.
+  }];
+  let arguments = (ins StrAttr:$title, ConfinedAttr<I64Attr, [IntPositive, IntMaxValue<32>]>:$warps,
+                       StrAttr:$blocks, DefaultValuedStrAttr<StrAttr, "1">:$rounds,
+                       OptionalAttr<Tile_Schedule>:$schedule,
+                       DefaultValuedAttr<I64Attr, "1">:$occupancy,
+                       OptionalAttr<I64Attr>:$shared_bytes);
+  let regions = (region SizedRegion<1>:$region);
+  let skipDefaultBuilders = 1;
+  let builders = [OpBuilder<(ins "::llvm::StringRef":$title, "int64_t":$warps,
+                                 "const Expr &":$blocks, CArg<"const Expr &", "1">:$rounds)>];
+  let assemblyFormat = "$title `warps` $warps `blocks` $blocks attr-dict-with-keyword $region";
+  let hasVerifier = 1;
+}
+
+def Tile_RequireOp : Tile_Op<"require", [HasParent<"::mlir::ModuleOp">]> {
+  let summary = "Refuses a launch for which the host expression is 0";
+  let arguments = (ins StrAttr:$condition, StrAttr:$message);
+  let assemblyFormat = "$condition `,` $message attr-dict";
+  let hasVerifier = 1;
+}
+
+def Tile_WorkOp : Tile_Op<"work", [NoTerminator, SingleBlock, RecursiveMemoryEffects]> {
+  let summary = "Runs each of `count` independent work items once, in some block";
+  let description = [{ Unless a schedule does otherwise, blocks stride through the items. }];
+  let arguments = (ins I32:$count);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$count attr-dict-with-keyword $region";
+  let hasVerifier = 1;
+}
+
+def Tile_RoleOp : Tile_Op<"role", [NoTerminator, NoRegionArguments, SingleBlock,
+                                   HasParent<"KernelOp">]> {
+  let summary = "Code for some of a block's warps";
+  let description = [{
+    Roles end their kernel, take its warps in order, and run side by side. Each thread has
+    `registers` registers, on which the roles of one warpgroup agree. A `solo` role is one thread of
+    one warp. `barrier` serves `tile.sync`, and is set by `tile-allocate`.
+  }];
+  let arguments = (ins StrAttr:$title, ConfinedAttr<I64Attr, [IntPositive]>:$warps,
+                       I64Attr:$registers, UnitAttr:$solo, OptionalAttr<I64Attr>:$barrier);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    $title `warps` $warps `registers` $registers (`solo` $solo^)? attr-dict-with-keyword $region
+  }];
+  let extraClassDeclaration = [{ int64_t getFirstWarp(); }];
+  let hasVerifier = 1;
+}
+
+def Tile_CommentOp : Tile_Op<"comment"> {
+  let summary = "Names a phase in the emitted source; letters, digits and simple punctuation only";
+  let arguments = (ins StrAttr:$text);
+  let assemblyFormat = "$text attr-dict";
+  let hasVerifier = 1;
+}
+
+def Tile_TensorOp : Tile_Op<"tensor", [Pure]> {
+  let summary = "A tensor in global memory";
+  let description = [{
+    `sizes` are host expressions. A name that starts with `_` is a temporary in the workspace; a
+    `cleared` one is zero when the kernel starts.
+  }];
+  let arguments = (ins StrAttr:$tensor_name, StrArrayAttr:$sizes, Tile_Alignment:$strides,
+                       UnitAttr:$cleared);
+  let results = (outs Tile_Global:$result);
+  let assemblyFormat = [{
+    $tensor_name $sizes $strides (`cleared` $cleared^)? attr-dict `:` type($result)
+  }];
+  let extraClassDeclaration = [{ Expr getSize(int64_t axis); }];
+  let hasVerifier = 1;
+}
+
+def Tile_ScalarOp : Tile_Op<"scalar", [Pure]> {
+  let summary = "The value of a host expression";
+  let arguments = (ins StrAttr:$expression);
+  let results = (outs AnyTypeOf<[I32, I64, F32]>:$result);
+  let assemblyFormat = "$expression attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def Tile_IdOp : Tile_Op<"id", [Pure]> {
+  let summary = "The block's number, the number of blocks, or a position within the role";
+  let arguments = (ins Tile_Id:$kind);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$kind attr-dict";
+}

@@ -1,0 +1,183 @@
+// Computation on scalars and tiles, and their way to and from global memory.
+
+def Tile_ReadOp : Tile_Op<"read", [Pure, AllTypesMatch<["otherwise", "result"]>]> {
+  let summary = "One element of a tensor that this kernel does not write";
+  let description = [{
+    Gives `otherwise`, and touches nothing, if `condition` is false or an index is out of range.
+    16-bit floats widen to f32.
+  }];
+  let arguments = (ins Tile_Global:$tensor, Variadic<I32>:$indices, I1:$condition,
+                       Tile_Scalar:$otherwise);
+  let results = (outs Tile_Scalar:$result);
+  let assemblyFormat = [{
+    $tensor `[` $indices `]` `if` $condition `else` $otherwise attr-dict `:` type($tensor) `->`
+    type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_WriteOp : Tile_Op<"write", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Writes one element, if `condition` holds and the indices are in range";
+  let arguments = (ins Tile_Scalar:$value, Tile_Global:$tensor, Variadic<I32>:$indices,
+                       I1:$condition);
+  let assemblyFormat = [{
+    $value `,` $tensor `[` $indices `]` `if` $condition attr-dict `:` type($value) `->` type($tensor)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_TicketOp : Tile_Op<"ticket", [MemoryEffects<[MemRead, MemWrite]>]> {
+  let summary = "Atomically adds 1 to a counter's first element, and gives its earlier value";
+  let arguments = (ins MemRefOf<[I32]>:$counter);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$counter attr-dict `:` type($counter)";
+}
+
+// The collectives have a write effect only so that they stay where all lanes reach them.
+def Tile_ShuffleOp : Tile_Op<"shuffle", [MemoryEffects<[MemWrite]>,
+                                         AllTypesMatch<["value", "result"]>]> {
+  let summary = "The `value` of another lane of the warp";
+  let arguments = (ins AnyTypeOf<[I32, F32]>:$value, I32:$lane);
+  let results = (outs AnyTypeOf<[I32, F32]>:$result);
+  let assemblyFormat = "$value `from` $lane attr-dict `:` type($value)";
+}
+
+def Tile_BallotOp : Tile_Op<"ballot", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Bit `l` is the `vote` of lane `l`";
+  let arguments = (ins I1:$vote);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$vote attr-dict";
+}
+
+def Tile_YieldOp : Tile_Op<"yield", [Pure, Terminator, HasParent<"MapOp">]> {
+  let summary = "The elements that a map gives";
+  let arguments = (ins Variadic<Tile_Scalar>:$values);
+  let assemblyFormat = "$values attr-dict `:` type($values)";
+}
+
+def Tile_MapOp : Tile_Op<"map", [RecursiveMemoryEffects, SingleBlock]> {
+  let summary = "Makes tiles an element at a time";
+  let description = [{
+    The region takes the element's index (row and column, or the place in a list), then one element
+    of each input. An input has the results' shape, or one column, which is broadcast. The region
+    may use scalars from outside, so this one op is also iota, splat and table look-up.
+  }];
+  let arguments = (ins Variadic<RankedTensorOf<[F32, I32]>>:$inputs);
+  let results = (outs Variadic<StaticShapeTensorOf<[F32, I32]>>:$results);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "`(` $inputs `)` attr-dict `:` functional-type($inputs, $results) $region";
+  let hasRegionVerifier = 1;
+}
+
+def Tile_ReduceOp : Tile_Op<"reduce", [Pure]> {
+  let summary = "Reduces each row to one column, or to four partial results";
+  let description = [{
+    Four columns need no traffic between lanes, so a loop can defer that to its end. Which elements
+    go to which of the four is unspecified.
+  }];
+  let arguments = (ins Tile_Combiner:$combiner, Tile_Matrix:$input);
+  let results = (outs Tile_Matrix:$result);
+  let assemblyFormat = "$combiner $input attr-dict `:` type($input) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+def Tile_ScaleRowsOp : Tile_Op<"scale_rows", [Pure, AllTypesMatch<["input", "result"]>]> {
+  let summary = "Multiplies each row by its factor";
+  let description = [{ With `rarely`, a warp skips the work when all its factors are 1. }];
+  let arguments = (ins Tile_Matrix:$input, Tile_Matrix:$factors, UnitAttr:$rarely);
+  let results = (outs Tile_Matrix:$result);
+  let assemblyFormat = [{
+    $input `by` $factors (`rarely` $rarely^)? attr-dict `:` type($input) `,` type($factors)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_NarrowOp : Tile_Op<"narrow", [Pure]> {
+  let summary = "Rounds f32 to a 16-bit float";
+  let arguments = (ins Tile_Matrix:$input);
+  let results = (outs Tile_Matrix:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+def Tile_SliceOp : Tile_Op<"slice", [Pure]> {
+  let summary = "The first columns of a loaded tile; a schedule turns it into a view";
+  let arguments = (ins Tile_Matrix:$input);
+  let results = (outs Tile_Matrix:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
+}
+
+def Tile_PresenceOp : Tile_Op<"presence", [Pure]> {
+  let summary = "Bit `i` says whether entry `i` of a list is at least 0 and below `limit`";
+  let description = [{ A schedule replaces it by `tile.publish` for lists of more than 32. }];
+  let arguments = (ins Tile_List:$list, I32:$limit);
+  let results = (outs I64:$result);
+  let assemblyFormat = "$list `below` $limit attr-dict `:` type($list)";
+}
+
+def Tile_MmaOp : Tile_Op<"mma", [DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
+  let summary = "`a * b + addend`, or `a * transpose(b) + addend`, summed in f32";
+  let description = [{
+    Once scheduled, `b` is a buffer. An `async` product only starts: its result may go to another
+    async product as the addend, and must pass `tile.mma_wait` before any other use.
+  }];
+  let arguments = (ins AnyTypeOf<[Tile_Matrix, Tile_Buffer]>:$a,
+                       AnyTypeOf<[Tile_Matrix, Tile_Buffer]>:$b, Optional<Tile_Matrix>:$addend,
+                       UnitAttr:$transposed, UnitAttr:$async);
+  let results = (outs Tile_Matrix:$result);
+  let assemblyFormat = [{
+    (`async` $async^)? $a `,` $b (`transposed` $transposed^)? (`plus` $addend^ `:` type($addend))?
+    attr-dict `:` type($a) `,` type($b) `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_MmaCommitOp : Tile_Op<"mma_commit"> {
+  let summary = "Closes a group of async products";
+  let assemblyFormat = "attr-dict";
+}
+
+def Tile_MmaWaitOp : Tile_Op<"mma_wait", [AllTypesMatch<["input", "result"]>]> {
+  let summary = "Waits until at most `pending` groups are in flight, and gives a finished product";
+  let arguments = (ins Tile_Matrix:$input, ConfinedAttr<I64Attr, [IntNonNegative]>:$pending);
+  let results = (outs Tile_Matrix:$result);
+  let assemblyFormat = "$input `pending` $pending attr-dict `:` type($input)";
+}
+
+// A box of `tensor` starts at `indices`, and fills a tile in row-major order. An axis on which the
+// box is 1 long must be in range; on the others, loads give zeros and stores write nothing out of
+// range. With `gather`, a list gives the indices on the one row axis that is longer than 1.
+class Tile_BoxOp<string keyword, list<Trait> traits>
+    : Tile_Op<keyword, traits # [AttrSizedOperandSegments]> {
+  dag boxArguments = (ins Tile_Global:$tensor, Variadic<I32>:$indices, DenseI64ArrayAttr:$box);
+  dag sourceArguments = !con(boxArguments, (ins Optional<Tile_List>:$gather));
+  string boxFormat = "$tensor `[` $indices `]` `box` $box ";
+  string sourceFormat = boxFormat # "(`gather` $gather^ `:` type($gather))? ";
+  let hasVerifier = 1;
+}
+
+def Tile_LoadOp : Tile_BoxOp<"load", [Pure]> {
+  let summary = "A box of a tensor as a tile; a schedule turns it into a copy";
+  let arguments = sourceArguments;
+  let results = (outs Tile_Matrix:$result);
+  let assemblyFormat = sourceFormat # "attr-dict `:` type($tensor) `->` type($result)";
+}
+
+def Tile_PrefetchOp : Tile_BoxOp<"prefetch", []> {
+  let summary = "Brings a box into L2";
+  let arguments = sourceArguments;
+  let assemblyFormat = sourceFormat # "attr-dict `:` type($tensor)";
+}
+
+def Tile_StoreOp : Tile_BoxOp<"store", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Writes a tile to a box";
+  let description = [{
+    Only the first `limit` rows are written. With `staging`, each warp hands its rows to TMA there.
+  }];
+  let arguments = !con((ins Tile_Matrix:$value), boxArguments,
+                       (ins Optional<I32>:$limit, Optional<Tile_Buffer>:$staging));
+  let assemblyFormat = "$value `,` " # boxFormat # [{
+    (`limit` $limit^)? (`staging` $staging^ `:` type($staging))? attr-dict `:` type($value) `->`
+    type($tensor)
+  }];
+}

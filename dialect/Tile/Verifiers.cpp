@@ -1,0 +1,293 @@
+#include "dialect/Tile/Ops.h"
+#include "support/Error.h"
+
+using namespace mlir;
+
+namespace sparse_attn::tile {
+namespace {
+
+LogicalResult verifyExpression(Operation *op, StringRef text) {
+  try {
+    Expr::parse(text);
+    return success();
+  } catch (const Failure &error) {
+    return op->emitOpError("has a bad host expression: ") << error.what();
+  }
+}
+
+/// Text that reaches the CUDA source can be neither code nor the end of a comment.
+LogicalResult verifyText(Operation *op, StringRef text, StringRef punctuation) {
+  if (!text.empty() &&
+      llvm::all_of(text, [&](char c) { return llvm::isAlnum(c) || punctuation.contains(c); }))
+    return success();
+  return op->emitOpError("text may hold only letters, digits and any of \"")
+         << punctuation << "\", but is \"" << text << '"';
+}
+constexpr StringLiteral prose = " ,.:'-";
+
+LogicalResult verifyIndices(Operation *op, Value tensor, size_t count) {
+  if (!tensor.getDefiningOp<TensorOp>())
+    return op->emitOpError("needs a tensor that comes straight from tile.tensor");
+  auto rank = static_cast<size_t>(cast<MemRefType>(tensor.getType()).getRank());
+  if (count != rank)
+    return op->emitOpError("needs ") << rank << " indices, but has " << count;
+  return success();
+}
+
+LogicalResult verifyElement(Operation *op, MemRefType tensor, Type scalar) {
+  Type element = tensor.getElementType();
+  Type expected = isa<FloatType>(element) ? Float32Type::get(op->getContext()) : element;
+  if (scalar != expected)
+    return op->emitOpError("needs a scalar of type ") << expected << ", but has " << scalar;
+  return success();
+}
+
+template <typename BoxOp>
+LogicalResult verifyBox(BoxOp op, Value matrix, Value gather) {
+  ArrayRef<int64_t> box = op.getBox();
+  if (failed(verifyIndices(op, op.getTensor(), op.getIndices().size())))
+    return failure();
+  if (box.empty() || box.size() != op.getIndices().size() ||
+      llvm::any_of(box, [](int64_t side) { return side < 1 || side > 1024; }))
+    return op.emitOpError("needs a box side from 1 to 1024 for each axis");
+  if (gather) {
+    int64_t entries = cast<RankedTensorType>(gather.getType()).getDimSize(0);
+    if (llvm::product_of(box.drop_back()) != entries || !llvm::is_contained(box.drop_back(), entries))
+      return op.emitOpError("gathers ") << entries << " rows, so one row axis must be that long";
+  }
+  if (!matrix)
+    return success();
+  auto [rows, columns, element] = shapeOf(matrix);
+  if (llvm::product_of(box) != rows * columns || (columns > 1 && box.back() != columns))
+    return op.emitOpError("has a box that does not fill ") << rows << " x " << columns;
+  if (element != op.getTensor().getType().getElementType())
+    return op.emitOpError("cannot convert between ")
+           << element << " and " << op.getTensor().getType().getElementType();
+  return success();
+}
+
+LogicalResult verifyShape(Operation *op, StringRef what, Value matrix, MatrixShape expected) {
+  if (shapeOf(matrix) == expected)
+    return success();
+  return op->emitOpError() << what << " must be " << expected.rows << " x " << expected.columns
+                           << " of " << expected.element << ", but is " << matrix.getType();
+}
+
+LogicalResult verifyTransfer(Operation *op, Value value, Value buffer) {
+  if (auto integer = dyn_cast<IntegerType>(value.getType()))
+    return verifyShape(op, "the buffer", buffer,
+                       {integer.getWidth() / 32, 1, IntegerType::get(op->getContext(), 32)});
+  MatrixShape shape = shapeOf(value);
+  if (shape.columns == 1 ? !shape.element.isF32() : bytesOf(shape.element) != 2)
+    return op->emitOpError("moves a 16-bit tile or a column of f32, not ") << value.getType();
+  return verifyShape(op, "the buffer", buffer, shape);
+}
+
+} // namespace
+
+LogicalResult KernelOp::verify() {
+  if (failed(verifyText(*this, getTitle(), prose)) || failed(verifyExpression(*this, getBlocks())) ||
+      failed(verifyExpression(*this, getRounds())))
+    return failure();
+  auto blockWarps = static_cast<int64_t>(getWarps());
+  int64_t warps = 0;
+  int64_t registers = 0;
+  int64_t groupRegisters = 0;
+  for (Operation &op : *getBody()) {
+    auto role = dyn_cast<RoleOp>(op);
+    if (!role) {
+      if (warps > 0)
+        return op.emitOpError("must come before the kernel's roles");
+      continue;
+    }
+    auto own = static_cast<int64_t>(role.getRegisters());
+    auto count = static_cast<int64_t>(role.getWarps());
+    int64_t within = warps % warpsPerGroup;
+    if (within + count > warpsPerGroup && (within != 0 || count % warpsPerGroup != 0))
+      return role.emitOpError("must lie within one warpgroup, or take whole ones");
+    if (within != 0 && own != groupRegisters)
+      return role.emitOpError("must have its warpgroup's ")
+             << groupRegisters << " registers, but has " << own;
+    if (within == 0)
+      registers += own * llvm::divideCeilSigned(count, warpsPerGroup);
+    groupRegisters = own;
+    warps += count;
+  }
+  if (warps == 0)
+    return success();
+  int64_t groups = llvm::divideCeilSigned(warps, warpsPerGroup);
+  if (groups * warpsPerGroup != blockWarps)
+    return emitOpError("must have ")
+           << groups * warpsPerGroup << " warps for its roles, but has " << blockWarps;
+  // ptxas accepts a larger sum, and the kernel then waits for ever.
+  if (registers > launchRegisters(blockWarps) * groups)
+    return emitOpError("has warpgroups with ")
+           << registers << " registers in sum, but at most " << launchRegisters(blockWarps) * groups
+           << " exist";
+  return success();
+}
+
+LogicalResult RequireOp::verify() { return verifyExpression(*this, getCondition()); }
+
+LogicalResult WorkOp::verify() {
+  if (getBody()->getNumArguments() != 1 || !getBody()->getArgument(0).getType().isInteger(32))
+    return emitOpError("region must take one i32, the item");
+  return success();
+}
+
+LogicalResult RoleOp::verify() {
+  if (getRegisters() % 8 != 0 || getRegisters() < 24 || getRegisters() > 248)
+    return emitOpError("registers must be a multiple of 8 from 24 to 248, but are ")
+           << getRegisters();
+  if (getSolo() && getWarps() != 1)
+    return emitOpError("must have 1 warp to be solo, but has ") << getWarps();
+  return verifyText(*this, getTitle(), prose);
+}
+
+LogicalResult CommentOp::verify() { return verifyText(*this, getText(), prose); }
+
+LogicalResult TensorOp::verify() {
+  if (static_cast<int64_t>(getSizes().size()) != getType().getRank())
+    return emitOpError("needs ") << getType().getRank() << " sizes, but has " << getSizes().size();
+  return success(llvm::all_of(getSizes().getAsValueRange<StringAttr>(), [&](StringRef size) {
+    return succeeded(verifyExpression(*this, size));
+  }));
+}
+
+LogicalResult ScalarOp::verify() { return verifyExpression(*this, getExpression()); }
+
+LogicalResult ReadOp::verify() {
+  return success(succeeded(verifyIndices(*this, getTensor(), getIndices().size())) &&
+                 succeeded(verifyElement(*this, getTensor().getType(), getType())));
+}
+
+LogicalResult WriteOp::verify() {
+  return success(succeeded(verifyIndices(*this, getTensor(), getIndices().size())) &&
+                 succeeded(verifyElement(*this, getTensor().getType(), getValue().getType())));
+}
+
+LogicalResult MapOp::verifyRegions() {
+  if (getNumResults() == 0)
+    return emitOpError("needs a result");
+  ArrayRef<int64_t> shape = cast<RankedTensorType>(getResult(0).getType()).getShape();
+  if (shape.empty() || shape.size() > 2)
+    return emitOpError("makes lists and matrices, not tiles of rank ") << shape.size();
+  SmallVector<Type> arguments(shape.size(), IntegerType::get(getContext(), 32));
+  for (Value input : getInputs()) {
+    auto type = cast<RankedTensorType>(input.getType());
+    if (type.getShape() != shape && (shape.size() != 2 || !type.getShape().equals({shape[0], 1})))
+      return emitOpError("cannot broadcast ") << type << " to " << getResult(0).getType();
+    arguments.push_back(type.getElementType());
+  }
+  if (!llvm::equal(getBody()->getArgumentTypes(), arguments))
+    return emitOpError("region must take ") << arguments;
+  SmallVector<Type> elements;
+  for (Type type : getResultTypes()) {
+    if (cast<RankedTensorType>(type).getShape() != shape)
+      return emitOpError("results must have one shape");
+    elements.push_back(cast<RankedTensorType>(type).getElementType());
+  }
+  auto yield = dyn_cast<YieldOp>(getBody()->back());
+  if (!yield || !llvm::equal(yield.getValues().getTypes(), elements))
+    return emitOpError("region must yield ") << elements;
+  return success();
+}
+
+LogicalResult ReduceOp::verify() {
+  auto [rows, columns, element] = shapeOf(getInput());
+  if (!element.isF32() || columns == 1)
+    return emitOpError("needs several columns of f32, but has ") << getInput().getType();
+  return verifyShape(*this, "the result", getResult(),
+                     {rows, shapeOf(getResult()).columns == 4 ? 4 : 1, element});
+}
+
+LogicalResult ScaleRowsOp::verify() {
+  auto [rows, columns, element] = shapeOf(getInput());
+  if (!element.isF32() || columns % 8 != 0)
+    return emitOpError("needs whole fragments of f32, but has ") << getInput().getType();
+  return verifyShape(*this, "the factors", getFactors(), {rows, 1, element});
+}
+
+LogicalResult NarrowOp::verify() {
+  auto [rows, columns, element] = shapeOf(getResult());
+  if (bytesOf(element) != 2)
+    return emitOpError("must give a 16-bit float, but gives ") << element;
+  return verifyShape(*this, "the input", getInput(),
+                     {rows, columns, Float32Type::get(getContext())});
+}
+
+LogicalResult MmaOp::verify() {
+  auto [rows, depth, element] = shapeOf(getA());
+  int64_t columns = shapeOf(getResult()).columns;
+  MatrixShape product{rows, columns, Float32Type::get(getContext())};
+  if (rows % 16 != 0 || depth % 16 != 0 || columns % 16 != 0)
+    return emitOpError("sides must be multiples of 16, but are ")
+           << rows << ", " << columns << " and " << depth;
+  if (failed(verifyShape(*this, "b", getB(),
+                         getTransposed() ? MatrixShape{columns, depth, element}
+                                         : MatrixShape{depth, columns, element})) ||
+      failed(verifyShape(*this, "the result", getResult(), product)) ||
+      (getAddend() && failed(verifyShape(*this, "the addend", getAddend(), product))))
+    return failure();
+  if (!getAsync())
+    return success();
+  if (bytesOf(element) != 2 || rows % 64 != 0)
+    return emitOpError("needs 16-bit floats and a multiple of 64 rows to be async");
+  for (Operation *user : getResult().getUsers()) {
+    auto next = dyn_cast<MmaOp>(user);
+    if (!isa<MmaWaitOp>(user) && !(next && next.getAsync() && next.getAddend() == getResult()))
+      return user->emitOpError("uses an async product before its tile.mma_wait");
+  }
+  return success();
+}
+
+LogicalResult LoadOp::verify() { return verifyBox(*this, getResult(), getGather()); }
+LogicalResult PrefetchOp::verify() { return verifyBox(*this, {}, getGather()); }
+
+LogicalResult StoreOp::verify() {
+  if (failed(verifyBox(*this, getValue(), {})))
+    return failure();
+  if (!getStaging())
+    return success();
+  if (getLimit())
+    return emitOpError("cannot have both a limit and staging");
+  return verifyTransfer(*this, getValue(), getStaging());
+}
+
+LogicalResult ViewOp::verify() {
+  if (!getSource().getDefiningOp<AllocOp>())
+    return emitOpError("needs a buffer that comes straight from tile.alloc");
+  auto [rows, columns, element] = shapeOf(getSource());
+  int64_t width = shapeOf(getResult()).columns;
+  auto first = static_cast<int64_t>(getColumn());
+  if (first < 0 || first % 16 != 0 || first + width > columns)
+    return emitOpError("must start at a multiple of 16 and end within ")
+           << columns << " columns, but takes " << width << " from " << first;
+  return verifyShape(*this, "the result", getResult(), {rows, width, element});
+}
+
+LogicalResult CopyOp::verify() {
+  if (failed(verifyBox(*this, getBuffer(), getGather())))
+    return failure();
+  if (getChannel() &&
+      (getGather() || getTensor().getDefiningOp<TensorOp>().getStrides() != Strides::Vectorised))
+    return emitOpError("needs a plain box of a vectorised tensor to use TMA");
+  return success();
+}
+
+LogicalResult PutOp::verify() { return verifyTransfer(*this, getValue(), getBuffer()); }
+LogicalResult GetOp::verify() { return verifyTransfer(*this, getResult(), getBuffer()); }
+
+LogicalResult PublishOp::verify() {
+  if (getList().getType().getDimSize(0) != 64)
+    return emitOpError("needs a list of 64, but has ") << getList().getType();
+  return verifyShape(*this, "the buffer", getBuffer(), {2, 1, IntegerType::get(getContext(), 32)});
+}
+
+LogicalResult CallOp::verify() {
+  return success(succeeded(verifyText(*this, getCallee(), "_")) &&
+                 llvm::all_of(getTemplateArguments().getAsValueRange<StringAttr>(),
+                              [&](StringRef word) { return succeeded(verifyText(*this, word, "_")); }));
+}
+
+} // namespace sparse_attn::tile
