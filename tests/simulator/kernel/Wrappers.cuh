@@ -1,0 +1,251 @@
+// The simulator's Types.cuh, Common.cuh and Hopper.cuh. It follows Instructions.h in the header
+// that is forced into every kernel. A wrapper that is pure arithmetic is written out here; any
+// other takes a last parameter HERE and calls the engine.
+typedef signed char int8_t;
+typedef short int16_t;
+typedef int int32_t;
+typedef long long int64_t;
+typedef unsigned uint32_t;
+typedef unsigned long long uint64_t;
+struct bf16;
+struct f16;
+struct alignas(64) TensorMap {
+  char bytes[128];
+};
+enum CachePolicy { evict_normal, evict_first, evict_last };
+
+#define DEVICE inline __attribute__((always_inline))
+#define KERNEL(threads, blocks) extern "C" __attribute__((visibility("default")))
+#define ARGUMENTS(Struct) const Struct &
+
+extern "C" {
+float fmaf(float, float, float), fmaxf(float, float), fminf(float, float), powf(float, float);
+float fabsf(float), floorf(float), ceilf(float), expf(float), exp2f(float), logf(float);
+float log2f(float), tanhf(float), sinf(float), cosf(float), erff(float);
+// Set before each launch.
+__attribute__((visibility("default"))) sparse_attn::simulator::Instructions *sparse_attn_engine;
+}
+
+namespace sim {
+using namespace sparse_attn::simulator;
+enum class Line : int {};
+DEVICE Instructions &at(Line line) {
+  sparse_attn_engine->line = int(line);
+  return *sparse_attn_engine;
+}
+template <typename T>
+struct Format;
+template <>
+struct Format<bf16> {
+  static constexpr Half half = Half::BF16;
+};
+template <>
+struct Format<f16> {
+  static constexpr Half half = Half::F16;
+};
+DEVICE float flush(float x) { return fabsf(x) < 0x1p-126f ? __builtin_copysignf(0, x) : x; }
+struct CheckSite {
+  const char *file;
+  Line line;
+};
+} // namespace sim
+#define HERE sim::Line line = sim::Line(__builtin_LINE())
+
+// The host compiler's checks call these, so that neither fault becomes a signal.
+extern "C" void __ubsan_handle_divrem_overflow(void *site, void *, void *) {
+  sim::at(((sim::CheckSite *)site)->line).trap("integer division by zero");
+}
+extern "C" void __ubsan_handle_out_of_bounds(void *site, void *) {
+  sim::at(((sim::CheckSite *)site)->line).trap("an index is outside its array of registers");
+}
+
+DEVICE int32_t thread_id() { return sparse_attn_engine->threadId(); }
+DEVICE int32_t fresh_thread_id() { return thread_id(); }
+DEVICE int32_t block_id() { return sparse_attn_engine->blockId(); }
+DEVICE int32_t block_count() { return sparse_attn_engine->blockCount(); }
+DEVICE int32_t shared_base() { return sparse_attn_engine->sharedBase(); }
+
+template <typename T>
+DEVICE T shuffle(T value, int32_t lane, HERE) {
+  uint64_t bits = 0;
+  __builtin_memcpy(&bits, &value, sizeof(T));
+  bits = sim::at(line).shuffle(bits, lane);
+  __builtin_memcpy(&value, &bits, sizeof(T));
+  return value;
+}
+template <typename T>
+DEVICE T shuffle_xor(T value, int32_t mask, HERE) {
+  return shuffle(value, thread_id() ^ mask, line);
+}
+DEVICE int32_t ballot(bool vote, HERE) { return sim::at(line).ballot(vote); }
+DEVICE bool any_lane(bool vote, HERE) { return ballot(vote, line) != 0; }
+DEVICE void sync_warp(HERE) { sim::at(line).syncWarp(); }
+DEVICE void bar_sync(int32_t id, int32_t threads, HERE) {
+  sim::at(line).namedBarrier(id, threads, true);
+}
+DEVICE void bar_arrive(int32_t id, int32_t threads, HERE) {
+  sim::at(line).namedBarrier(id, threads, false);
+}
+
+template <int Bytes>
+DEVICE int32_t ld_global(int64_t address, bool ok, int32_t otherwise, HERE) {
+  static_assert(Bytes == 1 || Bytes == 2 || Bytes == 4);
+  if (!ok)
+    return otherwise;
+  int32_t value = 0;
+  sim::at(line).loadGlobal(&value, address, Bytes);
+  return value;
+}
+template <int Bytes>
+DEVICE void st_global(int64_t address, bool ok, int32_t value, HERE) {
+  static_assert(Bytes == 1 || Bytes == 2 || Bytes == 4);
+  if (ok)
+    sim::at(line).storeGlobal(address, &value, Bytes);
+}
+DEVICE void st_global_16(int64_t address, bool ok, const int32_t *words, HERE) {
+  if (ok)
+    sim::at(line).storeGlobal(address, words, 16);
+}
+DEVICE int32_t atomic_add(int64_t address, int32_t value, HERE) {
+  return sim::at(line).atomicAdd(address, value);
+}
+DEVICE void prefetch_l2(int64_t, bool) {}
+
+DEVICE int32_t ld_shared(int32_t address, HERE) {
+  int32_t value;
+  sim::at(line).loadShared(&value, address, 4);
+  return value;
+}
+template <int Count>
+DEVICE void ld_shared_floats(float *to, int32_t address, HERE) {
+  static_assert(Count == 2 || Count == 4);
+  sim::at(line).loadShared(to, address, 4 * Count);
+}
+template <int Bytes>
+DEVICE void st_shared(int32_t address, int32_t value, HERE) {
+  static_assert(Bytes == 2 || Bytes == 4);
+  sim::at(line).storeShared(address, &value, Bytes);
+}
+DEVICE void st_shared_pair(int32_t address, const float *from, HERE) {
+  sim::at(line).storeShared(address, from, 8);
+}
+template <bool Transposed>
+DEVICE void ldmatrix(int32_t *to, int32_t address, HERE) {
+  sim::at(line).ldmatrix(to, address, Transposed);
+}
+
+template <CachePolicy Policy>
+DEVICE uint64_t cache_policy() {
+  return Policy;
+}
+template <CachePolicy>
+DEVICE void cp_async(int32_t to, int64_t from, bool ok, HERE) {
+  sim::at(line).cpAsync(to, from, ok);
+}
+DEVICE void cp_async_wait_all(HERE) { sim::at(line).cpAsyncWaitAll(); }
+
+template <typename T>
+DEVICE void mma_sync(float *d, const int32_t *a, const int32_t *b, HERE) {
+  sim::at(line).mmaSync(sim::Format<T>::half, d, a, b);
+}
+
+DEVICE float as_float(int32_t bits) { return __builtin_bit_cast(float, bits); }
+DEVICE int32_t as_int(float value) { return __builtin_bit_cast(int32_t, value); }
+template <typename T>
+DEVICE int32_t pack(float low, float high) {
+  return sparse_attn_engine->pack(sim::Format<T>::half, low, high);
+}
+template <typename T>
+DEVICE float widen(int32_t bits) {
+  return sparse_attn_engine->widen(sim::Format<T>::half, bits);
+}
+DEVICE int32_t float_to_int(float value) {
+  if (value != value)
+    return 0;
+  return value >= 0x1p31f ? 0x7fffffff : (int32_t)fmaxf(value, -0x1p31f);
+}
+DEVICE int32_t count_bits(int32_t value) { return __builtin_popcount(value); }
+
+DEVICE float ex2(float x) { return sim::flush(exp2f(x)); }
+DEVICE float lg2(float x) { return log2f(sim::flush(x)); }
+DEVICE float rcp(float x) { return sim::flush(1 / sim::flush(x)); }
+DEVICE float divide(float a, float b) { return a / b; }
+DEVICE float square_root(float x) { return __builtin_sqrtf(x); }
+
+#ifdef SPARSE_ATTN_SIMULATE_HOPPER
+template <int Count>
+DEVICE void grow_registers(HERE) {
+  sim::at(line).setRegisters(Count, true);
+}
+template <int Count>
+DEVICE void shrink_registers(HERE) {
+  sim::at(line).setRegisters(Count, false);
+}
+DEVICE bool elect_one(HERE) { return sim::at(line).electOne(); }
+
+DEVICE void mbar_init(int32_t barrier, int32_t count, HERE) {
+  sim::at(line).mbarInit(barrier, count);
+}
+DEVICE void mbar_arrive(int32_t barrier, int32_t count, HERE) {
+  sim::at(line).mbarArrive(barrier, count);
+}
+DEVICE void mbar_arrive_warp(int32_t barrier, int32_t count, HERE) {
+  sim::at(line).mbarArriveWarp(barrier, count);
+}
+DEVICE void mbar_expect(int32_t barrier, int32_t bytes, HERE) {
+  sim::at(line).mbarExpect(barrier, bytes);
+}
+DEVICE void mbar_wait(int32_t barrier, int32_t parity, HERE) {
+  sim::at(line).mbarWait(barrier, parity);
+}
+DEVICE void cp_async_arrive(int32_t barrier, HERE) { sim::at(line).cpAsyncArrive(barrier); }
+DEVICE void fence_async_proxy(HERE) { sim::at(line).fenceAsyncProxy(); }
+DEVICE void stmatrix(int32_t address, const int32_t *from, HERE) {
+  sim::at(line).stmatrix(address, from);
+}
+
+template <CachePolicy>
+DEVICE void tma_load(int32_t to, const TensorMap &map, int32_t barrier, int32_t c0, int32_t c1,
+                     int32_t c2, HERE) {
+  const int32_t corner[] = {c0, c1, c2};
+  sim::at(line).tmaLoad(to, &map, barrier, corner, 3);
+}
+template <CachePolicy>
+DEVICE void tma_load(int32_t to, const TensorMap &map, int32_t barrier, int32_t c0, int32_t c1,
+                     int32_t c2, int32_t c3, HERE) {
+  const int32_t corner[] = {c0, c1, c2, c3};
+  sim::at(line).tmaLoad(to, &map, barrier, corner, 4);
+}
+DEVICE void tma_store(int32_t from, const TensorMap &map, int32_t c0, int32_t c1, int32_t c2,
+                      int32_t c3, HERE) {
+  const int32_t corner[] = {c0, c1, c2, c3};
+  sim::at(line).tmaStore(from, &map, corner, 4);
+}
+DEVICE void tma_store_commit(HERE) { sim::at(line).tmaStoreCommit(); }
+DEVICE void tma_store_wait(HERE) { sim::at(line).tmaStoreWait(); }
+
+DEVICE void wgmma_fence(HERE) { sim::at(line).wgmmaFence(); }
+DEVICE void wgmma_commit(HERE) { sim::at(line).wgmmaCommit(); }
+template <int Pending>
+DEVICE void wgmma_wait(HERE) {
+  sim::at(line).wgmmaWait(Pending);
+}
+template <int Count>
+DEVICE void pin(float (&)[Count]) {}
+template <int Count>
+DEVICE void pin(int32_t (&)[Count]) {}
+DEVICE int64_t descriptor(int32_t low, int32_t high) {
+  return (uint64_t)(uint32_t)high << 32 | (uint32_t)low;
+}
+template <typename T, int N, bool Transposed>
+DEVICE void wgmma_shared(float *d, int64_t a, int64_t b, bool add, HERE) {
+  static_assert(N >= 8 && N <= 256 && N % 8 == 0);
+  sim::at(line).wgmma({sim::Format<T>::half, N, Transposed, add, d, nullptr, a, b});
+}
+template <typename T, int N, bool Transposed>
+DEVICE void wgmma_registers(float *d, const int32_t *a, int64_t b, bool add, HERE) {
+  static_assert(N >= 8 && N <= 256 && N % 8 == 0);
+  sim::at(line).wgmma({sim::Format<T>::half, N, Transposed, add, d, a, 0, b});
+}
+#endif
+#undef HERE
