@@ -1,0 +1,198 @@
+#include "dialect/SparseAttn/Syntax.h"
+
+#include "support/Error.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+using namespace mlir;
+
+namespace sparse_attn::ir {
+namespace {
+
+/// Copies the expression that starts at `cursor` out of the source, which ends in a NUL, and moves
+/// `cursor` past it. `Expr::parse` then is the one grammar of expressions.
+std::string scanExpr(const char *&cursor) {
+  std::string text;
+  for (int depth = 0;; ++cursor) {
+    if (cursor[0] == '/' && cursor[1] == '/')
+      while (*cursor && *cursor != '\n' && *cursor != '\r')
+        ++cursor;
+    const char c = *cursor;
+    const bool belongs = llvm::isAlnum(c) || llvm::isSpace(c) || StringRef("_.+-*/(").contains(c) ||
+                         (depth > 0 && (c == ',' || c == ')'));
+    if (!belongs)
+      return StringRef(text).rtrim().str();
+    depth += (c == '(') - (c == ')');
+    text += llvm::isSpace(c) ? ' ' : c;
+  }
+}
+
+/// Consumes one of the tokens that MLIR's lexer makes of an expression.
+ParseResult skipToken(AsmParser &parser) {
+  const char *start = parser.getCurrentLocation().getPointer();
+  switch (*start) {
+  case '(':
+    return parser.parseLParen();
+  case ')':
+    return parser.parseRParen();
+  case ',':
+    return parser.parseComma();
+  case '+':
+    return parser.parsePlus();
+  case '-':
+    return parser.parseMinus();
+  case '*':
+    return parser.parseStar();
+  case '/':
+    return parser.parseSlash();
+  default:
+    break;
+  }
+  if (!llvm::isDigit(*start)) {
+    StringRef name;
+    return parser.parseKeyword(&name);
+  }
+  while (llvm::isDigit(*start))
+    ++start;
+  double real = 0;
+  APInt integer;
+  return *start == '.' ? parser.parseFloat(real) : parser.parseInteger(integer);
+}
+
+ParseResult parseScalarRegion(OpAsmParser &parser, Region &region, Type firstType) {
+  const SMLoc location = parser.getCurrentLocation();
+  SmallVector<OpAsmParser::Argument> arguments;
+  if (parser.parseArgumentList(arguments, AsmParser::Delimiter::Paren))
+    return failure();
+  if (arguments.empty())
+    return parser.emitError(location, "expected the names of the region's arguments");
+  for (OpAsmParser::Argument &argument : arguments)
+    argument.type = parser.getBuilder().getI32Type();
+  arguments.front().type = firstType;
+  return parser.parseRegion(region, arguments);
+}
+
+} // namespace
+
+ParseResult parseExpr(AsmParser &parser, ExprAttr &expr) {
+  const SMLoc location = parser.getCurrentLocation();
+  const char *end = location.getPointer();
+  try {
+    expr = ExprAttr::get(parser.getContext(), Expr::parse(scanExpr(end)));
+  } catch (const Failure &fault) {
+    return parser.emitError(location, Twine(fault.what()));
+  }
+  while (parser.getCurrentLocation().getPointer() < end)
+    if (skipToken(parser))
+      return failure();
+  return success();
+}
+
+void printExpr(AsmPrinter &printer, Operation *, ExprAttr expr) {
+  printer << expr.getValue().str();
+}
+
+ParseResult parseSymbol(AsmParser &parser, bool typed, SymbolAttr &symbol) {
+  StringRef name;
+  StringRef type = "int";
+  if (parser.parseKeyword(&name) || (typed && parser.parseColon()))
+    return failure();
+  const SMLoc location = parser.getCurrentLocation();
+  if (typed && parser.parseKeyword(&type))
+    return failure();
+  if (type != "int" && type != "real")
+    return parser.emitError(location, "a parameter's type must be int or real, but is ") << type;
+  ExprAttr defaultValue;
+  if (succeeded(parser.parseOptionalEqual()) && parseExpr(parser, defaultValue))
+    return failure();
+  symbol = SymbolAttr::get(parser.getContext(), name, type == "real", defaultValue);
+  return success();
+}
+
+void printSymbol(AsmPrinter &printer, bool typed, SymbolAttr symbol) {
+  printer << symbol.getName();
+  if (typed)
+    printer << (symbol.getReal() ? ": real" : ": int");
+  if (ExprAttr value = symbol.getDefaultValue())
+    printer << " = " << value.getValue().str();
+}
+
+ParseResult parseInputType(AsmParser &parser, StringRef name, InputAttr &input) {
+  StringRef type;
+  if (parser.parseColon())
+    return failure();
+  const SMLoc location = parser.getCurrentLocation();
+  if (parser.parseKeyword(&type))
+    return failure();
+  if (!llvm::is_contained<StringRef>({"float", "f32", "i32", "bool"}, type))
+    return parser.emitError(location, "an input's type must be float, f32, i32 or bool, but is ")
+           << type;
+  SmallVector<ExprAttr> shape;
+  if (parser.parseCommaSeparatedList(AsmParser::Delimiter::Square,
+                                     [&] { return parseExpr(parser, shape.emplace_back()); }))
+    return failure();
+  input = InputAttr::get(parser.getContext(), name, type, shape);
+  return success();
+}
+
+void printInputType(AsmPrinter &printer, InputAttr input) {
+  printer << ": " << input.getElementType() << "[";
+  llvm::interleaveComma(input.getShape(), printer,
+                        [&](ExprAttr size) { printer << size.getValue().str(); });
+  printer << "]";
+}
+
+ParseResult parseIndexRegion(OpAsmParser &parser, Region &region) {
+  return parseScalarRegion(parser, region, parser.getBuilder().getI32Type());
+}
+
+void printIndexRegion(OpAsmPrinter &printer, Operation *, Region &region) {
+  printer << "(";
+  printer.printOperands(region.getArguments());
+  printer << ") ";
+  printer.printRegion(region, /*printEntryBlockArgs=*/false);
+}
+
+ParseResult parseScoreRegion(OpAsmParser &parser, Region &region) {
+  return parseScalarRegion(parser, region, parser.getBuilder().getF32Type());
+}
+
+void printScoreRegion(OpAsmPrinter &printer, Operation *op, Region &region) {
+  printIndexRegion(printer, op, region);
+}
+
+ParseResult parsePairs(OpAsmParser &parser, UnresolvedOperands &firsts,
+                       UnresolvedOperands &seconds) {
+  return parser.parseCommaSeparatedList([&] {
+    return failure(parser.parseLParen() || parser.parseOperand(firsts.emplace_back()) ||
+                   parser.parseComma() || parser.parseOperand(seconds.emplace_back()) ||
+                   parser.parseRParen());
+  });
+}
+
+void printPairs(OpAsmPrinter &printer, Operation *, OperandRange firsts, OperandRange seconds) {
+  llvm::interleaveComma(llvm::zip(firsts, seconds), printer, [&](auto pair) {
+    printer << "(" << std::get<0>(pair) << ", " << std::get<1>(pair) << ")";
+  });
+}
+
+ParseResult parseOutputs(OpAsmParser &parser, UnresolvedOperands &values, ArrayAttr &names) {
+  SmallVector<StringRef> parsed;
+  if (parser.parseCommaSeparatedList([&]() -> ParseResult {
+        if (parser.parseOptionalKeyword(&parsed.emplace_back()))
+          return parser.emitError(parser.getCurrentLocation(),
+                                  "expected an output's name, as in 'return out = %out'");
+        return failure(parser.parseEqual() || parser.parseOperand(values.emplace_back()));
+      }))
+    return failure();
+  names = parser.getBuilder().getStrArrayAttr(parsed);
+  return success();
+}
+
+void printOutputs(OpAsmPrinter &printer, Operation *, OperandRange values, ArrayAttr names) {
+  llvm::interleaveComma(
+      llvm::zip(names.getAsValueRange<StringAttr>(), values), printer,
+      [&](auto output) { printer << std::get<0>(output) << " = " << std::get<1>(output); });
+}
+
+} // namespace sparse_attn::ir
