@@ -18,6 +18,7 @@ template <typename T> DEVICE T shuffle(T value, int32_t lane) { return __shfl_sy
 template <typename T> DEVICE T shuffle_xor(T value, int32_t mask) {
   return __shfl_xor_sync(~0U, value, mask);
 }
+#define ballot ballot_lanes // CUDA still declares a function of this name.
 DEVICE int32_t ballot(bool vote) { return __ballot_sync(~0U, vote); }
 DEVICE bool any_lane(bool vote) { return __any_sync(~0U, vote); }
 DEVICE void sync_warp() { __syncwarp(); }
