@@ -1,0 +1,3 @@
+add_subdirectory(common)
+add_subdirectory(sparse-attn)
+add_subdirectory(sparse-attn-opt)

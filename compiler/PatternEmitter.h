@@ -1,0 +1,72 @@
+#pragma once
+
+#include "compiler/PatternTerm.h"
+
+namespace sparse_attn {
+
+/// Writes the scalar code of terms into one new region of a planned pattern. It leaves folding and
+/// common subexpressions to the caller.
+class PatternEmitter {
+public:
+  struct Range {
+    mlir::Value lo, hi;
+  };
+
+  /// Makes the region's block. Its arguments are the batch, the head if `hasHead`, the query's
+  /// position and then `further` ones, all i32.
+  PatternEmitter(ir::AttendOp attend, mlir::Region &region, bool hasHead, int further);
+
+  mlir::Value further(int index) const { return furtherArguments[index]; }
+  void yield(mlir::ValueRange values) { ir::YieldOp::create(builder, location, values); }
+
+  /// The least range that is known to hold the term's keys, within [0, N].
+  Range hull(const Term &term);
+  /// Whether the term holds `key`, which is the same in all calls.
+  mlir::Value holds(const Term &term, mlir::Value key);
+
+  /// The number of slots of the query's row.
+  mlir::Value listLength(ir::IndicesOp list);
+  /// The entry at `slot`, or -1 outside the row.
+  mlir::Value listEntry(ir::IndicesOp list, mlir::Value slot);
+  /// Makes `holds` scan the list only where `needed` is true, and give false elsewhere. A list is
+  /// set up with this before a term asks about it.
+  void scanWhere(ir::IndicesOp list, mlir::Value needed, mlir::Value key);
+
+  template <typename Op, typename... Arguments>
+  mlir::Value make(Arguments... arguments) {
+    return Op::create(builder, location, arguments...);
+  }
+  mlir::Value integer(int64_t value) { return make<mlir::arith::ConstantIntOp>(value, 32U); }
+  mlir::Value truth(bool value) { return make<mlir::arith::ConstantIntOp>(int64_t{value}, 1U); }
+  mlir::Value compare(mlir::arith::CmpIPredicate predicate, mlir::Value a, mlir::Value b) {
+    return make<mlir::arith::CmpIOp>(predicate, a, b);
+  }
+  mlir::Value both(mlir::Value a, mlir::Value b) { return make<mlir::arith::AndIOp>(a, b); }
+  mlir::Value negate(mlir::Value a) { return make<mlir::arith::XOrIOp>(a, truth(true)); }
+  mlir::Value within(mlir::Value value, Range range);
+
+private:
+  /// Not clamped. A null end is open.
+  Range rawHull(const Term &term);
+  mlir::Value leafHolds(const Term &leaf, mlir::Value key);
+  mlir::Value inlineMask(ir::MaskOp mask, mlir::Value key);
+  mlir::Value readBlock(ir::BlocksOp blocks, mlir::Value key);
+
+  mlir::Value value(const Expr &expr);
+  mlir::Value read(mlir::Type type, mlir::Value tensor, mlir::ValueRange indices,
+                   mlir::Value condition = {}, mlir::Value otherwise = {});
+  mlir::Value clamp(mlir::Value number, const Expr &limit);
+  mlir::Value queryIndex();
+  /// The index of the head's group on an axis of `groups` entries.
+  mlir::Value headGroup(const Expr &groups);
+  llvm::SmallVector<mlir::Value> listRow(ir::IndicesOp list);
+
+  mlir::OpBuilder builder;
+  mlir::Location location;
+  Expr queries, keys, heads;
+  mlir::Value batch, head, position;
+  llvm::SmallVector<mlir::Value> furtherArguments;
+  llvm::DenseMap<std::pair<mlir::Operation *, Term::Kind>, mlir::Value> known;
+};
+
+} // namespace sparse_attn
