@@ -39,7 +39,8 @@ private:
 
 /// Calls `worker(queue)` once on each core, this thread included, until `count` items are done.
 /// The first exception cancels the rest of the queue, and is thrown again here.
-template <typename Worker> void onAllCores(int64_t count, const Worker &worker) {
+template <typename Worker>
+void onAllCores(int64_t count, const Worker &worker) {
   WorkQueue queue(count);
   std::exception_ptr failure;
   std::once_flag failed;

@@ -1,0 +1,24 @@
+#include "compiler/Interpreter/RowProgram.h"
+#include "compiler/Interpreter/Softmax.h"
+
+namespace sparse_attn::interpreter {
+
+Step makeMerge(ir::MergeOp op, RowProgram &rows) {
+  std::vector<std::pair<Slot, Slot>> parts;
+  for (auto [out, lse] : llvm::zip(op.getOuts(), op.getLses())) {
+    Slot outSlot = rows.slotOf(out);
+    parts.emplace_back(outSlot, rows.slotOf(lse));
+  }
+  return [parts, out = rows.slotOf(op.getOut()), lse = rows.slotOf(op.getLse()),
+          width = rows.environment().shapeOf(op.getOut()).back()](Row, RowValues &values) {
+    for (int64_t head = 0; head < std::ssize(values[lse]); ++head) {
+      Softmax softmax(std::span(values[out]).subspan(head * width, width));
+      for (auto [partOut, partLse] : parts)
+        if (double logit = values[partLse][head]; logit != minusInfinity)
+          softmax.add(logit, 1, values[partOut].data() + head * width);
+      values[lse][head] = softmax.finish();
+    }
+  };
+}
+
+} // namespace sparse_attn::interpreter
