@@ -1,0 +1,11 @@
+#pragma once
+
+#include "tools/common/Job.h"
+
+namespace sparse_attn::tools {
+
+/// Compares a job's outputs with the f64 reference, on all rows or on a sample, and prints a line
+/// for each. Throws if any is wrong.
+void checkOutputs(const Job &job);
+
+} // namespace sparse_attn::tools

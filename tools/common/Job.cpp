@@ -1,0 +1,134 @@
+#include "tools/common/Job.h"
+
+#include "runtime/Programs.h"
+#include "tools/common/RandomInputs.h"
+
+#include <fmt/format.h>
+
+#include <charconv>
+#include <cmath>
+
+namespace sparse_attn::tools {
+namespace {
+
+template <typename T>
+std::optional<T> parseWhole(std::string_view text) {
+  T value{};
+  auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  return error == std::errc() && end == text.end() ? std::optional(value) : std::nullopt;
+}
+
+/// All the `NAME=VALUE,...` lists given to an option.
+Bindings parseBindings(const Arguments &arguments, const std::string &option, bool allowReals) {
+  Bindings bindings;
+  for (const std::string &list : arguments.values(option)) {
+    for (const std::string &item : split(list, ',')) {
+      std::vector<std::string> sides = split(item, '=');
+      if (sides.size() != 2 || sides[0].empty())
+        throw UsageError(fmt::format("{} takes NAME=VALUE, got {:?}", option, item));
+      if (bindings.contains(sides[0]))
+        throw UsageError(fmt::format("{} gives {:?} twice", option, sides[0]));
+      std::optional<double> real = parseWhole<double>(sides[1]);
+      if (std::optional<int64_t> integer = parseWhole<int64_t>(sides[1]))
+        bindings[sides[0]] = *integer;
+      else if (allowReals && real && std::isfinite(*real))
+        bindings[sides[0]] = *real;
+      else
+        throw UsageError(fmt::format("{} needs {} for {:?}, got {:?}", option,
+                                     allowReals ? "a finite number" : "a 64-bit integer", sides[0],
+                                     sides[1]));
+    }
+  }
+  return bindings;
+}
+
+/// Saturating is sound only where all values past the last key mean the same. It would join two
+/// documents.
+SafetensorsReader::Overflow overflowRule(Signature::Content content) {
+  using enum Signature::Content;
+  return content == Indices || content == Counts || content == PrefixLengths
+             ? SafetensorsReader::Overflow::Saturate
+             : SafetensorsReader::Overflow::Refuse;
+}
+
+std::vector<HostTensor> allocateAll(std::span<const Signature::Tensor> declared,
+                                    std::span<TensorView> views) {
+  std::vector<HostTensor> tensors;
+  for (size_t i = 0; i < views.size(); ++i)
+    views[i] = tensors.emplace_back(declared[i].name, views[i]).view();
+  return tensors;
+}
+
+} // namespace
+
+std::vector<Option> withProblemOptions(const std::vector<Option> &options) {
+  std::vector<Option> all = {
+      {"--inputs", "FILE", "a safetensors file with the program's inputs"},
+      {"--shape", "NAME=SIZE,...", "seeded random inputs; other dimensions take defaults", true},
+      {"--dtype", "bf16|f16|f32", "the float type of random inputs (default: bf16)"},
+      {"--param", "NAME=VALUE", "sets a parameter; may be repeated", true},
+  };
+  all.insert(all.end(), options.begin(), options.end());
+  return all;
+}
+
+Job::Job(const Arguments &arguments) {
+  std::optional<std::string> path = arguments.value("--inputs");
+  for (const char *option : {"--shape", "--dtype"})
+    if (path && arguments.has(option))
+      throw UsageError(fmt::format("{} is for random inputs, and cannot go with --inputs", option));
+  Bindings dimensions = parseBindings(arguments, "--shape", /*allowReals=*/false);
+  Bindings parameters = parseBindings(arguments, "--param", /*allowReals=*/true);
+  parsed = loadProgram(arguments.operand().value());
+
+  if (!path) {
+    ElementType type = parseElementType(arguments.value("--dtype").value_or("bf16")).value();
+    bound = bindShapes(parsed.signature, dimensions, parameters, type);
+    return;
+  }
+  file.emplace(*path);
+  std::vector<NamedTensor> inputs;
+  for (const Signature::Tensor &input : parsed.signature.inputs)
+    inputs.push_back({input.name, file->layoutOf(input.name, input.type)});
+  bound = bindInputs(parsed.signature, inputs, parameters);
+}
+
+Job::Job(ParsedProgram program, const Bindings &dimensions)
+    : parsed(std::move(program)),
+      bound(bindShapes(parsed.signature, dimensions, {}, ElementType::BF16)) {}
+
+void Job::load(int copies) {
+  double bytes = 0;
+  for (const auto *views : {&bound.inputs, &bound.outputs})
+    for (const TensorView &view : *views)
+      bytes += double(contiguousBytes(view));
+  requireHostMemory(bytes * copies);
+
+  inputTensors = allocateAll(parsed.signature.inputs, bound.inputs);
+  outputTensors = allocateAll(parsed.signature.outputs, bound.outputs);
+  for (size_t i = 0; i < inputTensors.size(); ++i) {
+    const Signature::Tensor &declared = parsed.signature.inputs[i];
+    if (file)
+      file->read(inputTensors[i], overflowRule(declared.content));
+    else
+      fillRandom(inputTensors[i], declared.content,
+                 declared.contentLimit.evaluateInteger(bound.symbols));
+  }
+  for (const HostTensor &output : outputTensors)
+    output.poison();
+}
+
+std::string Job::describe() const {
+  std::string line = fmt::format("{} {}", parsed.signature.name, nameOf(bound.floatType));
+  for (const auto *symbols : {&parsed.signature.dimensions, &parsed.signature.parameters}) {
+    for (const Signature::Symbol &symbol : *symbols) {
+      Number value = bound.symbols.at(symbol.name);
+      line += std::holds_alternative<int64_t>(value)
+                  ? fmt::format(" {}={}", symbol.name, std::get<int64_t>(value))
+                  : fmt::format(" {}={:g}", symbol.name, std::get<double>(value));
+    }
+  }
+  return line;
+}
+
+} // namespace sparse_attn::tools

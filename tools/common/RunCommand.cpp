@@ -1,0 +1,55 @@
+#include "tools/common/RunCommand.h"
+
+#include "tools/common/Check.h"
+#include "tools/common/DeviceJob.h"
+#include "tools/common/OutputFile.h"
+
+#include <fmt/format.h>
+
+namespace sparse_attn::tools {
+namespace {
+
+void compute(const Job &job, const Backend &backend) {
+  fmt::print("{}\ndevice: {}\n", job.describe(), backend.name);
+  std::fflush(stdout);
+  if (!backend.device)
+    return interpret(job.program(), job.hostProblem(), job.problem().outputs);
+  DeviceJob onDevice(job, *backend.device);
+  fmt::print("kernels: {}\n", describeSchedules(onDevice.plan()));
+  onDevice.run();
+  onDevice.fetchOutputs();
+}
+
+} // namespace
+
+Command makeRunCommand(std::string summary, const Option &option,
+                       std::function<Backend(const Arguments &)> chooseBackend) {
+  auto action = [chooseBackend = std::move(chooseBackend)](const Arguments &arguments) {
+    Job job(arguments);
+    std::optional<std::string> path = arguments.value("--outputs");
+    if (path)
+      requireWritable(*path);
+    Backend backend = chooseBackend(arguments);
+    job.load(backend.hostCopies);
+    compute(job, backend);
+
+    for (const HostTensor &output : job.outputs())
+      fmt::print("output {}: {}[{}]\n", output.name(), nameOf(output.type()),
+                 fmt::join(output.shape(), ", "));
+    // Before the check: a wrong result is worth looking at.
+    if (path)
+      writeSafetensors(*path, job.outputs());
+    if (arguments.has("--check"))
+      checkOutputs(job);
+    return exitDone;
+  };
+  return {"run", "PROGRAM", std::move(summary),
+          withProblemOptions({
+              {"--outputs", "FILE", "writes the outputs as a safetensors file"},
+              option,
+              {"--check", "", "compares with the f64 reference, and prints the error"},
+          }),
+          action};
+}
+
+} // namespace sparse_attn::tools

@@ -1,0 +1,94 @@
+#include "compiler/Interpreter/Work.h"
+#include "tools/common/Check.h"
+#include "tools/common/DeviceJob.h"
+#include "tools/sparse-attn/Commands.h"
+#include "tools/sparse-attn/Gpu.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+
+namespace sparse_attn::tools {
+namespace {
+
+using Milliseconds = std::chrono::duration<double, std::milli>;
+
+constexpr int rounds = 5;
+
+double median(std::vector<double> times) {
+  std::ranges::sort(times);
+  return times[times.size() / 2];
+}
+
+/// The median time of each round.
+std::vector<double> timeOnGpu(const Job &job, CudaDevice &gpu) {
+  DeviceJob onDevice(job, gpu);
+  fmt::print("kernels: {}\n", describeSchedules(onDevice.plan()));
+  auto run = [&] { onDevice.run(); };
+  run();
+  onDevice.fetchOutputs();
+  checkOutputs(job);
+
+  // A GPU at its power limit lowers its clock, so rounds are short and have a rest before them.
+  constexpr Milliseconds roundLength(50);
+  constexpr Milliseconds rest(250);
+  double once = std::max(gpu.time(1, /*flushL2=*/true, run).front(), 1e-3);
+  int count = int(std::clamp(roundLength.count() / once, 3.0, 25.0));
+  std::vector<double> medians;
+  for (int round = 0; round < rounds; ++round) {
+    std::this_thread::sleep_for(rest);
+    medians.push_back(median(gpu.time(count, /*flushL2=*/true, run)));
+  }
+  return medians;
+}
+
+std::vector<double> timeOnCpu(const Job &job) {
+  std::vector<double> times;
+  for (int round = 0; round < rounds; ++round) {
+    auto start = std::chrono::steady_clock::now();
+    interpret(job.program(), job.hostProblem(), job.problem().outputs);
+    times.push_back(Milliseconds(std::chrono::steady_clock::now() - start).count());
+    if (round == 0)
+      checkOutputs(job);
+  }
+  return times;
+}
+
+CudaDevice &requireGpu() {
+  try {
+    return openGpu();
+  } catch (const Failure &failure) {
+    throw Failure(
+        failure.kind(),
+        fmt::format("{}\nbench needs a GPU; `--device cpu` times the interpreter instead.",
+                    failure.what()));
+  }
+}
+
+int bench(const Arguments &arguments) {
+  Job job(arguments);
+  CudaDevice *gpu = arguments.value("--device") == "cpu" ? nullptr : &requireGpu();
+  job.load();
+  fmt::print("{}\ndevice: {}\n", job.describe(),
+             gpu ? describeGpu(*gpu) : "cpu (reference interpreter)");
+  std::fflush(stdout);
+
+  std::vector<double> times = gpu ? timeOnGpu(job, *gpu) : timeOnCpu(job);
+  fmt::print("time: {:.4f} ms (median of {} rounds, from {:.4f} to {:.4f})\n", median(times),
+             rounds, std::ranges::min(times), std::ranges::max(times));
+  if (double operations = estimateOperations(job.program(), job.hostProblem()); operations > 0)
+    fmt::print("rate: {:.4g} TFLOP/s ({:.4g} GFLOP in kept pairs)\n",
+               operations / median(times) / 1e9, operations / 1e9);
+  return exitDone;
+}
+
+} // namespace
+
+Command benchCommand() {
+  return {"bench", "PROGRAM", "Checks a program's result, then times it.",
+          withProblemOptions({{"--device", "cuda|cpu", "what to time (default: cuda)"}}), bench};
+}
+
+} // namespace sparse_attn::tools

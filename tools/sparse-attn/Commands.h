@@ -1,0 +1,13 @@
+#pragma once
+
+#include "tools/common/CommandLine.h"
+
+namespace sparse_attn::tools {
+
+Command runCommand();
+Command compileCommand();
+Command benchCommand();
+Command listCommand();
+Command doctorCommand();
+
+} // namespace sparse_attn::tools

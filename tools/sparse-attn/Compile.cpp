@@ -1,0 +1,102 @@
+#include "runtime/CudaDevice.h"
+#include "runtime/Jit.h"
+#include "runtime/PtxasLog.h"
+#include "tools/common/DeviceJob.h"
+#include "tools/common/OutputFile.h"
+#include "tools/sparse-attn/Commands.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace sparse_attn::tools {
+namespace {
+
+std::string defaultArch() {
+  try {
+    if (std::vector<GpuInfo> gpus = listGpus(); !gpus.empty())
+      return archOf(gpus.front().major, gpus.front().minor);
+  } catch (const Failure &) { // NOLINT(bugprone-empty-catch): compiling needs no GPU.
+  }
+  return "sm_90a";
+}
+
+/// The cache keeps no IR, so the passes run again.
+std::string tileProgram(const ParsedProgram &program, const Specialization &specialization) {
+  std::string text;
+  compileProgram(program, specialization, [&](std::string_view stage, std::string_view ir) {
+    if (stage == "tile")
+      text = ir;
+  });
+  return text;
+}
+
+/// Registers are known only once ptxas has run.
+void printKernels(std::FILE *stream, const Plan &plan, std::span<const KernelReport> reports) {
+  for (const Plan::Stage &stage : plan.stages) {
+    for (const Plan::Kernel &kernel : stage.kernels) {
+      fmt::print(stream, "{}: {} schedule for {}, {} threads, {} bytes of shared memory",
+                 kernel.name, kernel.schedule, plan.specialization.arch, kernel.threads,
+                 kernel.sharedBytes);
+      auto report = std::ranges::find(reports, kernel.name, &KernelReport::name);
+      if (report != reports.end())
+        fmt::print(stream, ", {} registers, {} bytes spilled", report->registers,
+                   report->spillStoreBytes);
+      fmt::print(stream, "\n");
+    }
+  }
+}
+
+int compile(const Arguments &arguments) {
+  std::string form = arguments.value("--emit").value_or("cuda");
+  std::string path = arguments.value("-o").value_or("-");
+  bool toStdout = path == "-";
+  bool strict = arguments.has("--strict");
+  if (toStdout && form == "cubin")
+    throw UsageError("--emit cubin needs -o FILE");
+  Job job(arguments);
+  if (!toStdout)
+    requireWritable(path);
+
+  Specialization specialization =
+      specializationOf(job.program().signature, job.problem(),
+                       arguments.has("--arch") ? *arguments.value("--arch") : defaultArch());
+  std::shared_ptr<const Plan> plan = Jit::global().plan(job.program(), specialization);
+  printRemarks(*plan);
+  Binary binary;
+  if (strict || form == "ptx" || form == "cubin")
+    binary = *Jit::global().binary(*plan);
+
+  std::string content = plan->source;
+  if (form == "tile")
+    content = tileProgram(job.program(), specialization);
+  else if (form != "cuda")
+    content = form == "ptx" ? binary.ptx : binary.cubin;
+  if (toStdout)
+    fmt::print("{}", content);
+  else
+    writeOutputFile(path, std::array{std::string_view(content)});
+  printKernels(toStdout ? stderr : stdout, *plan, parsePtxasLog(binary.log));
+
+  if (!strict)
+    return exitDone;
+  std::vector<std::string> faults = findPtxasFaults(*plan, binary.log);
+  for (const std::string &fault : faults)
+    printMessage("error", fault);
+  return faults.empty() ? exitDone : exitRefused;
+}
+
+} // namespace
+
+Command compileCommand() {
+  return {"compile", "PROGRAM", "Writes the kernels that a problem launches. Needs no GPU.",
+          withProblemOptions({
+              {"--emit", "tile|cuda|ptx|cubin", "what to write (default: cuda)"},
+              {"--arch", "ARCH", "such as sm_80 (default: the GPU's, or sm_90a)"},
+              {"-o", "FILE", "where to write it (default: standard output)"},
+              {"--strict", "", "fails on a ptxas C75xx line, or a spill in a tuned kernel"},
+          }),
+          compile};
+}
+
+} // namespace sparse_attn::tools
