@@ -1,8 +1,8 @@
 #pragma once
 
+#include "runtime/Layout.h"
 #include "support/Error.h"
 #include "support/Signature.h"
-#include "support/TensorView.h"
 
 #include <span>
 
@@ -49,14 +49,7 @@ void checkRequirements(std::span<const Signature::Requirement> requirements,
 Specialization specializationOf(const Signature &signature, const Problem &problem,
                                 std::string arch);
 
-/// The best class that the tensor is in.
-Alignment alignmentOf(const TensorView &tensor);
-
-/// Row-major, with null data. `name` is for the error if the size is negative or overflows.
-TensorView contiguousTensor(std::string_view name, ElementType type,
-                            std::span<const int64_t> sizes);
-bool isEmpty(const TensorView &tensor);
-/// The size of a contiguous tensor of this shape.
-size_t contiguousBytes(const TensorView &tensor);
+/// One line that differs between any two specialisations of a program.
+std::string toString(const Specialization &specialization);
 
 } // namespace sparse_attn

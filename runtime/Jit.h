@@ -43,6 +43,7 @@ public:
   const Counters &counters() const { return counts; }
 
 private:
+  /// The first folder proposed for the plan, so that both levels dump side by side.
   std::filesystem::path dumpFolderOf(const Plan &plan, const std::filesystem::path &proposal);
 
   Toolchain toolchain;

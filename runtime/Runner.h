@@ -9,7 +9,7 @@ namespace sparse_attn {
 /// workspace. `problem` holds device addresses. The device must outlive the runner.
 class Runner {
 public:
-  Runner(const ParsedProgram &program, Problem problem, Device &device);
+  Runner(const ParsedProgram &program, Problem boundProblem, Device &device);
 
   const Plan &plan() const { return *compiledPlan; }
   size_t workspaceBytes() const { return launch.workspaceBytes(); }

@@ -1,0 +1,369 @@
+#include "runtime/CudaDevice.h"
+
+#include "runtime/CudaDriver.h"
+#include "runtime/Jit.h"
+#include "runtime/Layout.h"
+#include "runtime/Messages.h"
+
+#include <algorithm>
+#include <array>
+
+namespace sparse_attn {
+namespace {
+
+using cuda::check;
+using cuda::ContextScope;
+using cuda::driver;
+
+cuda::Address addressOf(const void *pointer) { return reinterpret_cast<uintptr_t>(pointer); }
+
+int gpuCount() {
+  int count = 0;
+  check(driver().deviceGetCount(&count), "count the GPUs");
+  return count;
+}
+
+cuda::DeviceHandle handleOf(int ordinal) {
+  cuda::DeviceHandle handle = 0;
+  if (driver().deviceGet(&handle, ordinal) != 0)
+    refuse("there is no device cuda:{}; the number of GPUs is {}", ordinal, gpuCount());
+  return handle;
+}
+
+GpuInfo describeGpu(int ordinal) {
+  const cuda::DeviceHandle handle = handleOf(ordinal);
+  auto attribute = [&](cuda::DeviceAttribute which) {
+    int value = 0;
+    check(driver().deviceGetAttribute(&value, which, handle), "describe a GPU");
+    return value;
+  };
+  GpuInfo gpu;
+  gpu.ordinal = ordinal;
+  std::array<char, 256> name{};
+  check(driver().deviceGetName(name.data(), name.size() - 1, handle), "name a GPU");
+  gpu.name = name.data();
+  gpu.major = attribute(cuda::DeviceAttribute::Major);
+  gpu.minor = attribute(cuda::DeviceAttribute::Minor);
+  gpu.multiprocessors = attribute(cuda::DeviceAttribute::Multiprocessors);
+  gpu.l2Bytes = static_cast<size_t>(attribute(cuda::DeviceAttribute::L2Bytes));
+  check(driver().deviceTotalMem(&gpu.memoryBytes, handle), "measure a GPU's memory");
+  return gpu;
+}
+
+struct PointerFacts {
+  cuda::MemoryType type = cuda::MemoryType::Unknown;
+  unsigned managed = 0;
+  int ordinal = 0;
+};
+
+/// Gives nothing if the driver cannot say, as before it has started.
+std::optional<PointerFacts> factsOf(const cuda::Driver &api, const void *address) {
+  using enum cuda::PointerAttribute;
+  PointerFacts facts;
+  std::array attributes{MemoryType, IsManaged, DeviceOrdinal};
+  std::array<void *, 3> values{&facts.type, &facts.managed, &facts.ordinal};
+  if (api.pointerGetAttributes(attributes.size(), attributes.data(), values.data(),
+                               addressOf(address)) != 0)
+    return std::nullopt;
+  return facts;
+}
+
+/// Lets this thread load kernels and allocate while it, or another, captures a CUDA graph.
+class RelaxedCapture {
+public:
+  RelaxedCapture() { check(driver().threadExchangeStreamCaptureMode(&mode), "relax capture"); }
+  RelaxedCapture(const RelaxedCapture &) = delete;
+  RelaxedCapture &operator=(const RelaxedCapture &) = delete;
+  ~RelaxedCapture() { driver().threadExchangeStreamCaptureMode(&mode); }
+
+private:
+  cuda::CaptureMode mode = cuda::CaptureMode::Relaxed;
+};
+
+class CudaKernels final : public LoadedKernels {
+public:
+  CudaKernels(cuda::Context context, cuda::Module module, const Plan &plan) : context(context) {
+    for (const Plan::Stage &stage : plan.stages) {
+      for (const Plan::Kernel &kernel : stage.kernels) {
+        cuda::Function function = nullptr;
+        check(driver().moduleGetFunction(&function, module, kernel.name.c_str()), "find a kernel");
+        if (const cuda::Result result = driver().funcSetAttribute(
+                function, cuda::FunctionAttribute::MaxDynamicSharedBytes, kernel.sharedBytes))
+          fail(ErrorKind::Unsupported,
+               "the GPU refuses the {} bytes of shared memory that kernel {} needs ({})",
+               kernel.sharedBytes, kernel.name, cuda::describe(result));
+        kernels.push_back({kernel.name, function, static_cast<unsigned>(kernel.threads),
+                           static_cast<unsigned>(kernel.sharedBytes)});
+      }
+    }
+  }
+
+  void launch(size_t index, uint32_t blocks, std::span<const std::byte> arguments,
+              void *stream) const override {
+    const Kernel &kernel = kernels.at(index);
+    const ContextScope scope(context);
+    void *parameter = const_cast<std::byte *>(arguments.data());
+    if (const cuda::Result result =
+            driver().launchKernel(kernel.function, blocks, 1, 1, kernel.threads, 1, 1,
+                                  kernel.sharedBytes, stream, &parameter, nullptr))
+      cuda::failDuring(("launch kernel " + kernel.name).c_str(), result);
+  }
+
+private:
+  struct Kernel {
+    std::string name;
+    cuda::Function function;
+    unsigned threads;
+    unsigned sharedBytes;
+  };
+
+  cuda::Context context;
+  std::vector<Kernel> kernels;
+};
+
+/// A tensor as cuTensorMapEncodeTiled takes it: innermost axis first, strides in bytes.
+struct MapLayout {
+  static constexpr int maxRank = 5;
+  static constexpr uint64_t strideUnit = 16;
+
+  std::array<uint64_t, maxRank> sizes{};
+  /// Of the axes after the innermost.
+  std::array<uint64_t, maxRank> strides{};
+  std::array<uint32_t, maxRank> box{};
+
+  MapLayout(const TensorView &tensor, std::span<const int> outermostFirst) {
+    if (tensor.rank < 1 || tensor.rank > maxRank || byteWidth(tensor.type) != 2 ||
+        outermostFirst.size() != static_cast<size_t>(tensor.rank))
+      fail(ErrorKind::Internal,
+           "no tensor map describes a {} tensor of rank {} with a box of rank {}",
+           nameOf(tensor.type), tensor.rank, outermostFirst.size());
+    const bool empty = isEmpty(tensor);
+    for (int i = 0; i < tensor.rank; ++i) {
+      const int axis = tensor.rank - 1 - i;
+      sizes[i] = empty ? 1 : static_cast<uint64_t>(tensor.sizes[axis]);
+      box[i] = static_cast<uint32_t>(outermostFirst[axis]);
+      // The stride of an axis of size 1 is arbitrary, but the driver checks it like any other.
+      const uint64_t stride = sizes[i] == 1 ? std::max(sizes[0] * 2, strideUnit)
+                                            : static_cast<uint64_t>(tensor.strides[axis]) * 2;
+      if (sizes[i] > uint64_t{1} << 32 || stride >= uint64_t{1} << 40)
+        fail(ErrorKind::Unsupported,
+             "a tensor of shape {} has a stride of {} bytes on axis {}, but these kernels take "
+             "sizes "
+             "up to 2^32 and strides below 2^40 bytes",
+             toString(sizesOf(tensor)), stride, axis);
+      if (i > 0)
+        strides[i - 1] = stride;
+    }
+  }
+};
+
+class ContextDevice final : public CudaDevice {
+public:
+  ContextDevice(int ordinal, cuda::Context context)
+      : gpu(describeGpu(ordinal)), architecture(archOf(gpu.major, gpu.minor)), context(context) {}
+
+  const GpuInfo &info() const override { return gpu; }
+  std::string arch() const override { return architecture; }
+  int multiprocessors() const override { return gpu.multiprocessors; }
+
+  std::unique_ptr<LoadedKernels> load(const Plan &plan) override {
+    const std::shared_ptr<const Binary> binary = Jit::global().binary(plan);
+    const ContextScope scope(context);
+    const RelaxedCapture relaxed;
+    makeZeros();
+    // A module is never unloaded: a queued launch or a CUDA graph may still use it.
+    const cuda::Module module = modules.get(binary, [&] {
+      cuda::Module loaded = nullptr;
+      if (const cuda::Result result = driver().moduleLoadData(&loaded, binary->cubin.data()))
+        fail(ErrorKind::DeviceFailed,
+             "the driver (CUDA {}) failed to load kernels that NVRTC {}.{} compiled for {} ({})",
+             cudaDriverVersion(), nvrtcInfo().major, nvrtcInfo().minor, plan.specialization.arch,
+             cuda::describe(result));
+      return loaded;
+    });
+    return std::make_unique<CudaKernels>(context, module, plan);
+  }
+
+  void encodeTensorMap(const TensorView &tensor, std::span<const int> box,
+                       std::span<std::byte, 128> map) override {
+    const MapLayout layout(tensor, box);
+    static constexpr std::array<uint32_t, MapLayout::maxRank> steps{1, 1, 1, 1, 1};
+    alignas(128) std::array<std::byte, 128> encoded{};
+    const ContextScope scope(context);
+    check(driver().tensorMapEncodeTiled(
+              encoded.data(), cuda::MapElement::UInt16, static_cast<uint32_t>(tensor.rank),
+              isEmpty(tensor) ? zeros.load() : tensor.data, layout.sizes.data(),
+              layout.strides.data(), layout.box.data(), steps.data(), cuda::MapInterleave::None,
+              cuda::MapSwizzle::Bytes128, cuda::MapPromotion::Bytes128, cuda::MapFill::Zeros),
+          "encode a tensor map");
+    std::ranges::copy(encoded, map.begin());
+  }
+
+  void clear(void *data, size_t bytes, void *stream) override {
+    const ContextScope scope(context);
+    check(driver().memsetD8Async(addressOf(data), 0, bytes, stream), "clear memory");
+  }
+
+  std::shared_ptr<void> allocate(size_t bytes) override {
+    const ContextScope scope(context);
+    return {allocateRaw(bytes), [context = context](void *data) {
+              // Errors are dropped: after a kernel's fault every call fails.
+              cuda::Context pushed = context;
+              if (driver().ctxPushCurrent(pushed) != 0)
+                return;
+              driver().memFree(addressOf(data));
+              driver().ctxPopCurrent(&pushed);
+            }};
+  }
+
+  void upload(void *to, const void *from, size_t bytes) override {
+    const ContextScope scope(context);
+    if (bytes != 0)
+      check(driver().memcpyHtoD(addressOf(to), from, bytes), "copy to the GPU");
+  }
+
+  void download(void *to, const void *from, size_t bytes) override {
+    const ContextScope scope(context);
+    check(driver().ctxSynchronize(), "run the kernels");
+    if (bytes != 0)
+      check(driver().memcpyDtoH(to, addressOf(from), bytes), "copy from the GPU");
+  }
+
+  std::vector<double> time(int count, bool flushL2, const std::function<void()> &work) override {
+    const ContextScope scope(context);
+    // Writing twice the cache's size evicts everything, and keeps the GPU busy while the host
+    // queues.
+    const size_t flushBytes = 2 * gpu.l2Bytes;
+    const std::shared_ptr<void> flushBuffer = flushL2 ? allocate(flushBytes) : nullptr;
+    std::vector<std::shared_ptr<cuda::OpaqueEvent>> events;
+    for (int i = 0; i < 2 * count; ++i) {
+      cuda::Event event = nullptr;
+      check(driver().eventCreate(&event, 0), "create an event");
+      events.emplace_back(event, driver().eventDestroy);
+    }
+    for (size_t i = 0; i < events.size(); i += 2) {
+      if (flushL2)
+        clear(flushBuffer.get(), flushBytes, nullptr);
+      check(driver().eventRecord(events[i].get(), nullptr), "record an event");
+      work();
+      check(driver().eventRecord(events[i + 1].get(), nullptr), "record an event");
+    }
+    check(driver().ctxSynchronize(), "run the kernels");
+    std::vector<double> times;
+    for (size_t i = 0; i < events.size(); i += 2) {
+      float milliseconds = 0;
+      check(driver().eventElapsedTime(&milliseconds, events[i].get(), events[i + 1].get()),
+            "read the time between events");
+      times.push_back(milliseconds);
+    }
+    return times;
+  }
+
+  void checkAddress(std::string_view name, const void *address, void *stream) const override {
+    const std::optional<PointerFacts> facts = factsOf(driver(), address);
+    if (!facts)
+      return;
+    if (facts->type == cuda::MemoryType::Unknown && !isCapturing(stream))
+      refuse("'{}' must be on cuda:{}, but its address {} is not memory that CUDA knows; it may be "
+             "on the CPU, or freed",
+             name, gpu.ordinal, address);
+    if (facts->type == cuda::MemoryType::Device && facts->managed == 0 &&
+        facts->ordinal != gpu.ordinal)
+      refuse("'{}' must be on cuda:{}, but its address {} is on cuda:{}", name, gpu.ordinal,
+             address, facts->ordinal);
+  }
+
+private:
+  /// Memory that a graph allocates has an address before it exists.
+  bool isCapturing(void *stream) const {
+    const ContextScope scope(context);
+    int status = 0;
+    return driver().streamIsCapturing(stream, &status) == 0 && status != 0;
+  }
+
+  void *allocateRaw(size_t bytes) const {
+    cuda::Address address = 0;
+    if (const cuda::Result result = driver().memAlloc(&address, std::max<size_t>(bytes, 1)))
+      cuda::failDuring(message("allocate {} bytes on cuda:{}", bytes, gpu.ordinal).c_str(), result);
+    return reinterpret_cast<void *>(address); // NOLINT(performance-no-int-to-ptr)
+  }
+
+  /// Uses its own stream: the default one would wait for the caller's work, or break a capture.
+  void makeZeros() {
+    const std::scoped_lock lock(zerosMutex);
+    if (zeros.load())
+      return;
+    constexpr size_t bytes = 256;
+    void *data = allocateRaw(bytes);
+    cuda::Stream stream = nullptr;
+    check(driver().streamCreate(&stream, cuda::nonBlockingStream), "create a stream");
+    const std::shared_ptr<void> owner(stream, driver().streamDestroy);
+    clear(data, bytes, stream);
+    check(driver().streamSynchronize(stream), "clear memory");
+    zeros = data;
+  }
+
+  GpuInfo gpu;
+  std::string architecture;
+  cuda::Context context;
+  OnceMap<std::shared_ptr<const Binary>, cuda::Module> modules;
+  /// What the tensor map of an empty tensor points at.
+  std::atomic<void *> zeros = nullptr;
+  std::mutex zerosMutex;
+};
+
+/// Retained once for each GPU, and again if the application has reset it since.
+cuda::Context primaryContext(cuda::DeviceHandle handle) {
+  static std::mutex mutex;
+  static auto *const contexts = new std::map<cuda::DeviceHandle, cuda::Context>;
+  const std::scoped_lock lock(mutex);
+  cuda::Context &context = (*contexts)[handle];
+  if (unsigned long long id = 0; !context || driver().ctxGetId(context, &id) != 0)
+    check(driver().devicePrimaryCtxRetain(&context, handle), "open the GPU's primary context");
+  return context;
+}
+
+} // namespace
+
+std::string cudaDriverVersion() {
+  int version = 0;
+  check(driver().driverGetVersion(&version), "report its version");
+  return message("{}.{}", version / 1000, version % 1000 / 10);
+}
+
+std::vector<GpuInfo> listGpus() {
+  std::vector<GpuInfo> gpus;
+  for (int ordinal = 0, count = gpuCount(); ordinal < count; ++ordinal)
+    gpus.push_back(describeGpu(ordinal));
+  return gpus;
+}
+
+std::string archOf(int major, int minor) {
+  if (major < 8)
+    fail(ErrorKind::Unsupported, "the GPU must have compute capability 8.0 or later, but has {}.{}",
+         major, minor);
+  return message("sm_{}{}{}", major, minor, major == 9 && minor == 0 ? "a" : "");
+}
+
+CudaDevice &CudaDevice::open(int ordinal) {
+  const cuda::DeviceHandle handle = handleOf(ordinal);
+  cuda::Context context = nullptr;
+  check(driver().ctxGetCurrent(&context), "get the current context");
+  if (cuda::DeviceHandle current = 0;
+      !context || driver().ctxGetDevice(&current) != 0 || current != handle)
+    context = primaryContext(handle);
+
+  // A new context may take the address of a destroyed one, but never its id.
+  unsigned long long id = 0;
+  check(driver().ctxGetId(context, &id), "identify a context");
+  static auto *const devices = new OnceMap<unsigned long long, std::unique_ptr<CudaDevice>>;
+  return *devices->get(id, [&] { return std::make_unique<ContextDevice>(ordinal, context); });
+}
+
+bool isGpuAddress(const void *address) {
+  const cuda::Driver *api = cuda::driverIfLoaded();
+  const std::optional<PointerFacts> facts = api ? factsOf(*api, address) : std::nullopt;
+  return facts && facts->type == cuda::MemoryType::Device && facts->managed == 0;
+}
+
+} // namespace sparse_attn

@@ -1,0 +1,112 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+// The part of cuda.h that the runtime uses, so that it builds without the toolkit.
+namespace sparse_attn::cuda {
+
+/// 0, or an error.
+using Result = int;
+using DeviceHandle = int;
+using Address = unsigned long long;
+using Context = struct OpaqueContext *;
+using Module = struct OpaqueModule *;
+using Function = struct OpaqueFunction *;
+using Event = struct OpaqueEvent *;
+using Stream = void *;
+
+enum class DeviceAttribute : int { Multiprocessors = 16, L2Bytes = 38, Major = 75, Minor = 76 };
+enum class FunctionAttribute : int { MaxDynamicSharedBytes = 8 };
+enum class PointerAttribute : int { MemoryType = 2, IsManaged = 8, DeviceOrdinal = 9 };
+enum class MemoryType : unsigned { Unknown = 0, Host = 1, Device = 2 };
+enum class CaptureMode : int { Relaxed = 2 };
+enum class MapElement : int { UInt16 = 1 };
+enum class MapInterleave : int { None = 0 };
+enum class MapSwizzle : int { Bytes128 = 3 };
+enum class MapPromotion : int { Bytes128 = 2 };
+enum class MapFill : int { Zeros = 0 };
+inline constexpr unsigned nonBlockingStream = 1;
+
+/// Each member is the driver's function of that name, after "cu".
+struct Driver {
+  Result (*init)(unsigned flags);
+  Result (*driverGetVersion)(int *);
+  Result (*getErrorName)(Result, const char **);
+  Result (*getErrorString)(Result, const char **);
+
+  Result (*deviceGetCount)(int *);
+  Result (*deviceGet)(DeviceHandle *, int ordinal);
+  Result (*deviceGetName)(char *, int length, DeviceHandle);
+  Result (*deviceGetAttribute)(int *, DeviceAttribute, DeviceHandle);
+  Result (*deviceTotalMem)(size_t *, DeviceHandle);
+  Result (*devicePrimaryCtxRetain)(Context *, DeviceHandle);
+
+  Result (*ctxGetCurrent)(Context *);
+  Result (*ctxGetDevice)(DeviceHandle *);
+  Result (*ctxGetId)(Context, unsigned long long *);
+  Result (*ctxPushCurrent)(Context);
+  Result (*ctxPopCurrent)(Context *);
+  Result (*ctxSynchronize)();
+
+  Result (*moduleLoadData)(Module *, const void *image);
+  Result (*moduleGetFunction)(Function *, Module, const char *name);
+  Result (*funcSetAttribute)(Function, FunctionAttribute, int value);
+  Result (*launchKernel)(Function, unsigned gridX, unsigned gridY, unsigned gridZ, unsigned blockX,
+                         unsigned blockY, unsigned blockZ, unsigned sharedBytes, Stream,
+                         void **parameters, void **extra);
+  Result (*tensorMapEncodeTiled)(void *map, MapElement, uint32_t rank, void *address,
+                                 const uint64_t *sizes, const uint64_t *strides,
+                                 const uint32_t *box, const uint32_t *steps, MapInterleave,
+                                 MapSwizzle, MapPromotion, MapFill);
+
+  Result (*memAlloc)(Address *, size_t);
+  Result (*memFree)(Address);
+  Result (*memcpyHtoD)(Address to, const void *from, size_t);
+  Result (*memcpyDtoH)(void *to, Address from, size_t);
+  Result (*memsetD8Async)(Address, unsigned char value, size_t, Stream);
+  Result (*pointerGetAttributes)(unsigned count, PointerAttribute *, void **values, Address);
+
+  Result (*streamCreate)(Stream *, unsigned flags);
+  Result (*streamDestroy)(Stream);
+  Result (*streamSynchronize)(Stream);
+  Result (*streamIsCapturing)(Stream, int *status);
+  Result (*threadExchangeStreamCaptureMode)(CaptureMode *);
+
+  Result (*eventCreate)(Event *, unsigned flags);
+  Result (*eventDestroy)(Event);
+  Result (*eventRecord)(Event, Stream);
+  Result (*eventElapsedTime)(float *milliseconds, Event start, Event end);
+};
+
+/// Loads libcuda.so.1 and starts it. Throws Failure (Unavailable) without a driver or a GPU.
+const Driver &driver();
+/// The driver, not started by this call, if the process has it loaded already; else null.
+const Driver *driverIfLoaded();
+/// 13000 for CUDA 13.0; 0 without a driver. Does not start it.
+int driverVersionIfPresent();
+
+/// "CUDA_ERROR_...: its meaning".
+std::string describe(Result result);
+[[noreturn]] void failDuring(const char *action, Result result);
+
+/// `action` completes "CUDA failed to ...".
+inline void check(Result result, const char *action) {
+  if (result != 0)
+    failDuring(action, result);
+}
+
+/// Makes a context current, and restores the caller's.
+class ContextScope {
+public:
+  explicit ContextScope(Context context);
+  ContextScope(const ContextScope &) = delete;
+  ContextScope &operator=(const ContextScope &) = delete;
+  ~ContextScope();
+
+private:
+  bool pushed = false;
+};
+
+} // namespace sparse_attn::cuda

@@ -1,0 +1,100 @@
+#include "runtime/Dispatcher.h"
+
+#include "runtime/Jit.h"
+#include "runtime/Messages.h"
+
+namespace sparse_attn {
+
+static_assert(SPARSE_ATTN_WORKSPACE_ALIGNMENT == Launch::workspaceAlignment);
+
+std::shared_ptr<const PreparedCall> Dispatcher::RecentCalls::find(const sparse_attn_call &call) {
+  const std::scoped_lock lock(mutex);
+  for (const std::shared_ptr<const PreparedCall> &recent : calls)
+    if (recent->call.matches(call))
+      return recent;
+  return nullptr;
+}
+
+std::shared_ptr<const PreparedCall> Dispatcher::RecentCalls::add(PreparedCall call) {
+  auto added = std::make_shared<const PreparedCall>(std::move(call));
+  const std::scoped_lock lock(mutex);
+  calls.push_front(added);
+  if (calls.size() > capacity)
+    calls.pop_back();
+  return added;
+}
+
+std::shared_ptr<const PreparedCall> Dispatcher::bind(const sparse_attn_call &call) {
+  if (std::shared_ptr<const PreparedCall> recent = boundCalls.find(call))
+    return recent;
+  return boundCalls.add({BoundCall(parsed.signature, call)});
+}
+
+std::shared_ptr<const PreparedCall> Dispatcher::prepare(const sparse_attn_call &call) {
+  // The same tensors under another current context need other kernels.
+  if (std::shared_ptr<const PreparedCall> recent = preparedCalls.find(call))
+    if (!recent->device || recent->device == &CudaDevice::open(recent->call.deviceIndex()))
+      return recent;
+  PreparedCall prepared{BoundCall(parsed.signature, call)};
+  if (prepared.call.deviceType() == SPARSE_ATTN_CUDA)
+    loadKernels(prepared);
+  return preparedCalls.add(std::move(prepared));
+}
+
+void Dispatcher::loadKernels(PreparedCall &prepared) {
+  CudaDevice &device = CudaDevice::open(prepared.call.deviceIndex());
+  const Problem &problem = prepared.call.problem();
+  const Specialization specialization = specializationOf(parsed.signature, problem, device.arch());
+  const Variant &variant = variants.get(toString(specialization), [&] {
+    Variant made{Jit::global().plan(parsed, specialization), ""};
+    for (const std::string &remark : made.plan->remarks)
+      made.remarks.append(made.remarks.empty() ? "" : "\n").append(remark);
+    return made;
+  });
+  const Plan &plan = *variant.plan;
+  prepared.device = &device;
+  prepared.remarks = variant.remarks.c_str();
+  prepared.launch.emplace(parsed.signature, plan, problem, device.multiprocessors());
+  prepared.kernels = kernels.get({&device, &plan}, [&] { return device.load(plan); }).get();
+}
+
+const std::string &Dispatcher::tensorName(size_t position) const {
+  const Signature &signature = parsed.signature;
+  return position < signature.inputs.size()
+             ? signature.inputs[position].name
+             : signature.outputs[position - signature.inputs.size()].name;
+}
+
+void Dispatcher::run(const sparse_attn_call &call) {
+  const Signature &signature = parsed.signature;
+  if (call.num_outputs == 0)
+    refuse("missing outputs; {} needs all of: {}", signature.name, namesOf(signature.outputs));
+  const std::shared_ptr<const PreparedCall> prepared = prepare(call);
+
+  thread_local std::vector<TensorView> tensors;
+  prepared->call.placeTensors(call, tensors);
+  const std::span<const TensorView> inputs = std::span(tensors).first(signature.inputs.size());
+  const std::span<const TensorView> outputs = std::span(tensors).subspan(inputs.size());
+  checkAddresses(signature, inputs, outputs);
+
+  CudaDevice *device = prepared->device;
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    if (isEmpty(tensors[i]))
+      continue;
+    if (device)
+      device->checkAddress(tensorName(i), tensors[i].data, call.stream);
+    else if (isGpuAddress(tensors[i].data))
+      refuse("'{}' must be on the cpu, but its address {} is on a GPU", tensorName(i),
+             tensors[i].data);
+  }
+  if (!prepared->launch)
+    return interpret(parsed, {prepared->call.problem().symbols, inputs}, outputs);
+
+  if (call.workspace && prepared->launch->workspaceBytes() != 0)
+    device->checkAddress("workspace", call.workspace, call.stream);
+  prepared->launch->run(
+      {*device, *prepared->kernels, call.workspace, call.workspace_bytes, call.stream}, inputs,
+      outputs);
+}
+
+} // namespace sparse_attn

@@ -1,0 +1,63 @@
+#pragma once
+
+#include "compiler/Compiler.h"
+#include "runtime/BoundCall.h"
+#include "runtime/CudaDevice.h"
+#include "runtime/Launch.h"
+#include "runtime/OnceMap.h"
+
+#include <deque>
+
+namespace sparse_attn {
+
+/// A call with its kernels loaded. On the CPU it has only `call`.
+struct PreparedCall {
+  BoundCall call;
+  CudaDevice *device = nullptr;
+  const LoadedKernels *kernels = nullptr;
+  std::optional<Launch> launch = std::nullopt;
+  /// Lives as long as the dispatcher.
+  const char *remarks = "";
+};
+
+/// Takes the C API's calls of one program to the interpreter or to kernels. Thread-safe.
+class Dispatcher {
+public:
+  explicit Dispatcher(ParsedProgram program) : parsed(std::move(program)) {}
+
+  const ParsedProgram &program() const { return parsed; }
+
+  /// Only checks the call.
+  std::shared_ptr<const PreparedCall> bind(const sparse_attn_call &call);
+  std::shared_ptr<const PreparedCall> prepare(const sparse_attn_call &call);
+  void run(const sparse_attn_call &call);
+
+private:
+  /// The latest few distinct calls, which is what makes a repeated one cheap.
+  class RecentCalls {
+  public:
+    std::shared_ptr<const PreparedCall> find(const sparse_attn_call &call);
+    std::shared_ptr<const PreparedCall> add(PreparedCall call);
+
+  private:
+    static constexpr size_t capacity = 32;
+    std::mutex mutex;
+    std::deque<std::shared_ptr<const PreparedCall>> calls;
+  };
+
+  struct Variant {
+    std::shared_ptr<const Plan> plan;
+    std::string remarks;
+  };
+
+  void loadKernels(PreparedCall &prepared);
+  const std::string &tensorName(size_t position) const;
+
+  ParsedProgram parsed;
+  RecentCalls boundCalls;
+  RecentCalls preparedCalls;
+  OnceMap<std::string, Variant> variants;
+  OnceMap<std::pair<const Device *, const Plan *>, std::unique_ptr<LoadedKernels>> kernels;
+};
+
+} // namespace sparse_attn

@@ -1,0 +1,80 @@
+#include "runtime/Files.h"
+
+#include "runtime/Messages.h"
+
+#include <array>
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+namespace sparse_attn {
+namespace {
+
+[[noreturn]] void refuseFile(const char *action, const std::filesystem::path &path, int error) {
+  refuse("cannot {} '{}': {}", action, path.string(), std::generic_category().message(error));
+}
+
+void createPrivateFolders(const std::filesystem::path &folder) {
+  std::filesystem::path prefix;
+  for (const std::filesystem::path &part : folder) {
+    prefix /= part;
+    if (access(prefix.c_str(), F_OK) != 0 && mkdir(prefix.c_str(), S_IRWXU) != 0 && errno != EEXIST)
+      refuseFile("create", prefix, errno);
+  }
+}
+
+/// Gives 0, or the system's error.
+int writeAndClose(int file, std::string_view content) {
+  int error = 0;
+  while (!content.empty() && error == 0) {
+    const ssize_t written = write(file, content.data(), content.size());
+    if (written >= 0)
+      content.remove_prefix(static_cast<size_t>(written));
+    else if (errno != EINTR)
+      error = errno;
+  }
+  return close(file) != 0 && error == 0 ? errno : error;
+}
+
+struct FileCloser {
+  void operator()(std::FILE *file) const { std::fclose(file); }
+};
+
+} // namespace
+
+std::string readFile(const std::filesystem::path &path, size_t maxBytes) {
+  const std::unique_ptr<std::FILE, FileCloser> file(std::fopen(path.c_str(), "rbe"));
+  if (!file)
+    refuseFile("read", path, errno);
+  std::string content;
+  std::array<char, 16384> buffer{};
+  while (std::feof(file.get()) == 0) {
+    const size_t count = std::fread(buffer.data(), 1, buffer.size(), file.get());
+    if (std::ferror(file.get()) != 0)
+      refuseFile("read", path, errno);
+    content.append(buffer.data(), count);
+    if (content.size() > maxBytes)
+      refuse("'{}' is larger than the limit of {} bytes", path.string(), maxBytes);
+  }
+  return content;
+}
+
+void publishFile(const std::filesystem::path &path, std::string_view content) {
+  createPrivateFolders(path.parent_path());
+  std::string temporary = path.string() + ".tmp-XXXXXX";
+  const int file = mkostemp(temporary.data(), O_CLOEXEC);
+  if (file < 0)
+    refuseFile("write", path, errno);
+  int error = writeAndClose(file, content);
+  if (error == 0 && std::rename(temporary.c_str(), path.c_str()) != 0)
+    error = errno;
+  if (error != 0) {
+    unlink(temporary.c_str());
+    refuseFile("write", path, error);
+  }
+}
+
+} // namespace sparse_attn

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+// These throw Failure (InvalidArgument), with the path and the system's reason.
+namespace sparse_attn {
+
+std::string readFile(const std::filesystem::path &path, size_t maxBytes);
+
+/// Writes beside `path` and renames, so that a reader sees all of the file or none of it. The file
+/// and any folders that this creates are private to the user.
+void publishFile(const std::filesystem::path &path, std::string_view content);
+
+} // namespace sparse_attn

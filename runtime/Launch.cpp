@@ -1,0 +1,228 @@
+#include "runtime/Launch.h"
+
+#include "runtime/Messages.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <utility>
+
+namespace sparse_attn {
+namespace {
+
+// A 4-byte field is the first half of its 64-bit value.
+static_assert(std::endian::native == std::endian::little);
+
+using ArgumentKind = Plan::Argument::Kind;
+
+/// CUDA's limit on a kernel's parameters.
+constexpr size_t maxArgumentBytes = 4096;
+constexpr size_t tensorMapBytes = 128;
+constexpr int64_t maxBlocks = std::numeric_limits<int32_t>::max();
+constexpr int64_t maxRounds = int64_t{1} << 22;
+
+size_t widthOf(ArgumentKind kind) {
+  if (kind == ArgumentKind::TensorMap)
+    return tensorMapBytes;
+  return kind == ArgumentKind::Int32 || kind == ArgumentKind::Float32 ? 4 : 8;
+}
+
+} // namespace
+
+class Launch::Builder {
+public:
+  Builder(const Signature &signature, const Problem &problem, int multiprocessors, Launch &launch)
+      : launch(launch), symbols(problem.symbols) {
+    symbols[std::string(Plan::multiprocessors)] = int64_t{multiprocessors};
+    for (size_t i = 0; i < problem.inputs.size(); ++i)
+      tensors.push_back({signature.inputs[i].name, problem.inputs[i]});
+    for (size_t i = 0; i < problem.outputs.size(); ++i)
+      tensors.push_back({signature.outputs[i].name, problem.outputs[i]});
+    firstTemporary = tensors.size();
+  }
+
+  void build(const Plan &plan) {
+    checkRequirements(plan.guards, symbols, ErrorKind::Unsupported);
+    for (const Plan::Temporary &temporary : plan.temporaries)
+      addTemporary(temporary);
+    size_t kernelIndex = 0;
+    for (const Plan::Stage &stage : plan.stages) {
+      const int64_t rounds = evaluateCount(stage.rounds, maxRounds, "rounds of launches");
+      launch.stages.push_back({static_cast<size_t>(rounds), {}});
+      for (const Plan::Kernel &kernel : stage.kernels)
+        launch.stages.back().kernels.push_back(buildKernel(kernel, kernelIndex++, rounds));
+    }
+  }
+
+private:
+  void addTemporary(const Plan::Temporary &temporary) {
+    std::vector<int64_t> sizes;
+    sizes.reserve(temporary.shape.size());
+    for (const Expr &size : temporary.shape)
+      sizes.push_back(size.evaluateInteger(symbols));
+    const TensorView view = contiguousTensor(temporary.name, temporary.type, sizes);
+    const size_t bytes = contiguousBytes(view);
+    launch.temporaries.push_back({view, launch.workspaceSize, bytes});
+    tensors.push_back({temporary.name, view});
+    const size_t padded =
+        (bytes + workspaceAlignment - 1) / workspaceAlignment * workspaceAlignment;
+    if (__builtin_add_overflow(launch.workspaceSize, padded, &launch.workspaceSize))
+      fail(ErrorKind::Unsupported, "the size of the workspace overflows 64 bits");
+  }
+
+  size_t indexOf(const std::string &name, size_t first = 0) const {
+    for (size_t i = first; i < tensors.size(); ++i)
+      if (tensors[i].name == name)
+        return i;
+    fail(ErrorKind::Internal, "the plan uses the unknown tensor '{}'", name);
+  }
+
+  int64_t evaluateCount(const Expr &expr, int64_t limit, std::string_view what) const {
+    const int64_t count = expr.evaluateInteger(symbols);
+    if (count < 0 || count > limit)
+      fail(ErrorKind::Unsupported, "the problem needs {} {}{}, but the limit is {}", count, what,
+           describeValues(expr, symbols), limit);
+    return count;
+  }
+
+  uint64_t strideBits(const Plan::Argument &argument) const {
+    const TensorView &view = tensors[indexOf(argument.tensor)].view;
+    if (argument.axis < 0 || argument.axis >= view.rank)
+      fail(ErrorKind::Internal, "the plan uses axis {} of '{}', which has rank {}", argument.axis,
+           argument.tensor, view.rank);
+    if (view.sizes[argument.axis] <= 1 || isEmpty(view))
+      return 0;
+    return static_cast<uint64_t>(view.strides[argument.axis] * byteWidth(view.type));
+  }
+
+  uint64_t numberBits(const Plan::Argument &argument) const {
+    const Expr &expr = argument.value;
+    if (argument.kind == ArgumentKind::Float32) {
+      const double value = toDouble(expr.evaluate(symbols));
+      if (std::abs(value) > std::numeric_limits<float>::max())
+        fail(ErrorKind::Unsupported, "'{}' must fit in f32, but is {}", expr.str(), value);
+      return std::bit_cast<uint32_t>(static_cast<float>(value));
+    }
+    const int64_t value = expr.evaluateInteger(symbols);
+    if (argument.kind == ArgumentKind::Int32 && !std::in_range<int32_t>(value))
+      fail(ErrorKind::Unsupported, "'{}' must fit in 32 bits, but is {}", expr.str(), value);
+    return static_cast<uint64_t>(value);
+  }
+
+  Kernel buildKernel(const Plan::Kernel &source, size_t index, int64_t rounds) {
+    if (source.argumentBytes < 0 || std::cmp_greater(source.argumentBytes, maxArgumentBytes))
+      fail(ErrorKind::Unsupported, "kernel {} needs {} bytes of arguments, but the limit is {}",
+           source.name, source.argumentBytes, maxArgumentBytes);
+    Kernel kernel;
+    kernel.index = index;
+    kernel.arguments.resize(static_cast<size_t>(source.argumentBytes));
+    for (const std::string &name : source.clears)
+      kernel.clears.push_back(indexOf(name, firstTemporary) - firstTemporary);
+
+    Number &round = symbols[std::string(Plan::round)] = int64_t{0};
+    std::vector<const Plan::Argument *> changing;
+    for (const Plan::Argument &argument : source.arguments) {
+      const auto offset = static_cast<size_t>(argument.offset);
+      const size_t bytes = widthOf(argument.kind);
+      if (argument.offset < 0 || offset + bytes > kernel.arguments.size())
+        fail(ErrorKind::Internal, "an argument of kernel {} lies outside its struct", source.name);
+      if (argument.kind == ArgumentKind::Address) {
+        kernel.tensorFields.push_back({offset, indexOf(argument.tensor), {}});
+      } else if (argument.kind == ArgumentKind::TensorMap) {
+        kernel.tensorFields.push_back({offset, indexOf(argument.tensor), argument.box});
+      } else if (rounds > 1 && argument.value.names().contains(std::string(Plan::round))) {
+        kernel.roundFields.push_back({offset, bytes});
+        changing.push_back(&argument);
+      } else if (rounds > 0) {
+        const uint64_t bits =
+            argument.kind == ArgumentKind::Stride ? strideBits(argument) : numberBits(argument);
+        std::memcpy(&kernel.arguments[offset], &bits, bytes);
+      }
+    }
+
+    for (int64_t i = 0; i < rounds; ++i) {
+      round = i;
+      kernel.roundValues.push_back(evaluateCount(source.blocks, maxBlocks, "thread blocks"));
+      for (const Plan::Argument *argument : changing)
+        kernel.roundValues.push_back(numberBits(*argument));
+    }
+    return kernel;
+  }
+
+  Launch &launch;
+  Bindings symbols;
+  std::vector<NamedTensor> tensors;
+  size_t firstTemporary = 0;
+};
+
+Launch::Launch(const Signature &signature, const Plan &plan, const Problem &problem,
+               int multiprocessors) {
+  Builder(signature, problem, multiprocessors, *this).build(plan);
+}
+
+void Launch::checkWorkspace(const LaunchTarget &target) const {
+  if (workspaceSize == 0)
+    return;
+  if (!target.workspace)
+    refuse("the workspace must hold {} bytes, but is null", workspaceSize);
+  if (target.workspaceBytes < workspaceSize)
+    refuse("the workspace must hold {} bytes, but holds {}", workspaceSize, target.workspaceBytes);
+  if (reinterpret_cast<uintptr_t>(target.workspace) % workspaceAlignment != 0)
+    refuse("the workspace must be aligned to {} bytes, but is at {}", workspaceAlignment,
+           target.workspace);
+}
+
+void Launch::run(const LaunchTarget &target, std::span<const TensorView> inputs,
+                 std::span<const TensorView> outputs) const {
+  checkWorkspace(target);
+  for (const Stage &stage : stages)
+    for (size_t round = 0; round < stage.rounds; ++round)
+      for (const Kernel &kernel : stage.kernels)
+        runKernel(kernel, round, target, inputs, outputs);
+}
+
+void Launch::runKernel(const Kernel &kernel, size_t round, const LaunchTarget &target,
+                       std::span<const TensorView> inputs,
+                       std::span<const TensorView> outputs) const {
+  auto *workspace = static_cast<std::byte *>(target.workspace);
+  // Even with no blocks to fill them, later kernels may read the zeros.
+  for (const size_t index : kernel.clears)
+    if (const Temporary &temporary = temporaries[index]; temporary.bytes != 0)
+      target.device.clear(workspace + temporary.offset, temporary.bytes, target.stream);
+
+  const uint64_t *values = &kernel.roundValues[round * (1 + kernel.roundFields.size())];
+  const auto blocks = static_cast<uint32_t>(*values++);
+  if (blocks == 0)
+    return;
+
+  auto tensorAt = [&](size_t index) {
+    if (index < inputs.size())
+      return inputs[index];
+    if (index < inputs.size() + outputs.size())
+      return outputs[index - inputs.size()];
+    const Temporary &temporary = temporaries[index - inputs.size() - outputs.size()];
+    TensorView view = temporary.view;
+    view.data = workspace + temporary.offset;
+    return view;
+  };
+
+  alignas(tensorMapBytes) std::array<std::byte, maxArgumentBytes> arguments;
+  std::ranges::copy(kernel.arguments, arguments.begin());
+  for (const RoundField &field : kernel.roundFields)
+    std::memcpy(&arguments[field.offset], values++, field.bytes);
+  for (const TensorField &field : kernel.tensorFields) {
+    const TensorView tensor = tensorAt(field.tensor);
+    std::byte *place = &arguments[field.offset];
+    if (field.box.empty())
+      std::memcpy(place, static_cast<const void *>(&tensor.data), sizeof tensor.data);
+    else
+      target.device.encodeTensorMap(tensor, field.box,
+                                    std::span<std::byte, tensorMapBytes>(place, tensorMapBytes));
+  }
+  target.kernels.launch(kernel.index, blocks, {arguments.data(), kernel.arguments.size()},
+                        target.stream);
+}
+
+} // namespace sparse_attn

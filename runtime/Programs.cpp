@@ -1,0 +1,54 @@
+#include "runtime/Programs.h"
+
+#include "runtime/Files.h"
+#include "runtime/Messages.h"
+
+#include <algorithm>
+
+namespace sparse_attn {
+namespace {
+
+constexpr size_t maxProgramBytes = size_t{16} << 20;
+
+const BuiltinProgram *findBuiltin(std::string_view name) {
+  const std::span<const BuiltinProgram> programs = builtinPrograms();
+  const auto found = std::ranges::find(programs, name, &BuiltinProgram::name);
+  return found == programs.end() ? nullptr : &*found;
+}
+
+} // namespace
+
+std::span<const BuiltinProgram> builtinPrograms() {
+  static const auto *const programs = [] {
+    auto *list = new std::vector<BuiltinProgram>{
+#include "runtime/BuiltinPrograms.inc"
+    };
+    std::ranges::sort(*list, {}, &BuiltinProgram::name);
+    return list;
+  }();
+  return *programs;
+}
+
+ParsedProgram loadBuiltinProgram(std::string_view name) {
+  const BuiltinProgram *program = findBuiltin(name);
+  if (!program)
+    refuse("unknown built-in program '{}'; there are: {}", name, namesOf(builtinPrograms()));
+  return parseProgram(std::string(program->text), std::string(name) + ".mlir");
+}
+
+ParsedProgram loadProgramFile(const std::string &path) {
+  return parseProgram(readFile(path, maxProgramBytes), path);
+}
+
+ParsedProgram loadProgram(const std::string &nameOrPath) {
+  if (findBuiltin(nameOrPath))
+    return loadBuiltinProgram(nameOrPath);
+  std::error_code ignored;
+  if (nameOrPath.find_first_of("./") == std::string::npos &&
+      !std::filesystem::exists(nameOrPath, ignored))
+    refuse("'{}' is neither a file nor a built-in program ({})", nameOrPath,
+           namesOf(builtinPrograms()));
+  return loadProgramFile(nameOrPath);
+}
+
+} // namespace sparse_attn

@@ -1,0 +1,164 @@
+// A C++17 wrapper of sparse_attn.h, which says what each function does. Failures become exceptions.
+#ifndef SPARSE_ATTN_SPARSE_ATTN_HPP
+#define SPARSE_ATTN_SPARSE_ATTN_HPP
+
+#include "sparse_attn.h"
+
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace sparse_attn {
+inline namespace v1 {
+
+class Error : public std::runtime_error {
+public:
+  Error(sparse_attn_status status, const std::string &message)
+      : std::runtime_error(message), code(status) {}
+  sparse_attn_status status() const { return code; }
+
+private:
+  sparse_attn_status code;
+};
+
+using Tensor = sparse_attn_tensor;
+using Parameter = sparse_attn_parameter;
+
+struct Device {
+  sparse_attn_device_type type;
+  int32_t index;
+
+  static constexpr Device cpu() { return {SPARSE_ATTN_CPU, 0}; }
+  static constexpr Device cuda(int32_t index = 0) { return {SPARSE_ATTN_CUDA, index}; }
+};
+
+/// Without `strides` the tensor is contiguous. It points at `name`, and does not copy it.
+inline Tensor makeTensor(const char *name, const void *data, sparse_attn_dtype dtype, Device device,
+                         const std::vector<int64_t> &sizes,
+                         const std::vector<int64_t> &strides = {}) {
+  if (sizes.size() > SPARSE_ATTN_MAX_RANK || (!strides.empty() && strides.size() != sizes.size()))
+    throw Error(SPARSE_ATTN_INVALID_ARGUMENT,
+                "'" + std::string(name ? name : "") + "' must have at most " +
+                    std::to_string(SPARSE_ATTN_MAX_RANK) + " sizes and as many strides, but has " +
+                    std::to_string(sizes.size()) + " and " + std::to_string(strides.size()));
+  Tensor tensor{};
+  tensor.name = name;
+  tensor.data = const_cast<void *>(data);
+  tensor.dtype = dtype;
+  tensor.device_type = device.type;
+  tensor.device_index = device.index;
+  tensor.rank = static_cast<int32_t>(sizes.size());
+  // Unsigned, since sizes that overflow are for the library to refuse.
+  uint64_t stride = 1;
+  for (size_t axis = sizes.size(); axis-- > 0;) {
+    tensor.sizes[axis] = sizes[axis];
+    tensor.strides[axis] = strides.empty() ? static_cast<int64_t>(stride) : strides[axis];
+    stride *= static_cast<uint64_t>(sizes[axis]);
+  }
+  return tensor;
+}
+
+struct Call {
+  std::vector<Tensor> inputs;
+  std::vector<Tensor> outputs;
+  std::vector<Parameter> parameters;
+  void *stream = nullptr;
+  void *workspace = nullptr;
+  size_t workspaceBytes = 0;
+};
+
+/// Copies share one program, and threads may share a copy.
+class Program {
+public:
+  static Program fromText(std::string_view text, const char *fileName = nullptr) {
+    sparse_attn_program *handle = nullptr;
+    check(sparse_attn_program_from_text(text.data(), text.size(), fileName, &handle));
+    return Program(handle);
+  }
+
+  static Program fromFile(const std::string &path) {
+    sparse_attn_program *handle = nullptr;
+    check(sparse_attn_program_from_file(path.c_str(), &handle));
+    return Program(handle);
+  }
+
+  static Program fromBuiltin(const std::string &name) {
+    sparse_attn_program *handle = nullptr;
+    check(sparse_attn_program_from_builtin(name.c_str(), &handle));
+    return Program(handle);
+  }
+
+  static std::vector<std::string> builtinNames() {
+    std::vector<std::string> names;
+    while (const char *name = sparse_attn_builtin_name(names.size()))
+      names.emplace_back(name);
+    return names;
+  }
+
+  const sparse_attn_program_info &info() const { return *sparse_attn_program_get_info(get()); }
+
+  std::vector<Tensor> inferOutputs(const Call &call) const {
+    const sparse_attn_call plain = toPlain(call);
+    std::vector<Tensor> outputs(info().num_outputs);
+    check(sparse_attn_infer_outputs(get(), &plain, outputs.data(), outputs.size()));
+    return outputs;
+  }
+
+  void prepare(const Call &call) const {
+    const sparse_attn_call plain = toPlain(call);
+    check(sparse_attn_prepare(get(), &plain));
+  }
+
+  size_t workspaceSize(const Call &call) const {
+    const sparse_attn_call plain = toPlain(call);
+    size_t bytes = 0;
+    check(sparse_attn_workspace_size(get(), &plain, &bytes));
+    return bytes;
+  }
+
+  std::string remarks(const Call &call) const {
+    const sparse_attn_call plain = toPlain(call);
+    const char *text = nullptr;
+    check(sparse_attn_remarks(get(), &plain, &text));
+    return text;
+  }
+
+  void run(const Call &call) const {
+    const sparse_attn_call plain = toPlain(call);
+    check(sparse_attn_run(get(), &plain));
+  }
+
+  /// The handle for the C API.
+  const sparse_attn_program *get() const { return program.get(); }
+
+private:
+  explicit Program(sparse_attn_program *handle) : program(handle, sparse_attn_program_destroy) {}
+
+  static void check(sparse_attn_status status) {
+    if (status != SPARSE_ATTN_OK)
+      throw Error(status, sparse_attn_last_error());
+  }
+
+  static sparse_attn_call toPlain(const Call &call) {
+    sparse_attn_call plain = SPARSE_ATTN_CALL_INIT;
+    plain.inputs = call.inputs.data();
+    plain.num_inputs = call.inputs.size();
+    plain.outputs = call.outputs.data();
+    plain.num_outputs = call.outputs.size();
+    plain.parameters = call.parameters.data();
+    plain.num_parameters = call.parameters.size();
+    plain.stream = call.stream;
+    plain.workspace = call.workspace;
+    plain.workspace_bytes = call.workspaceBytes;
+    return plain;
+  }
+
+  std::shared_ptr<sparse_attn_program> program;
+};
+
+} // namespace v1
+} // namespace sparse_attn
+
+#endif
