@@ -16,6 +16,7 @@ add_subdirectory(codegen)
 add_subdirectory(compiler)
 add_subdirectory(runtime)
 add_subdirectory(tools)
+add_subdirectory(bindings/python)
 
 option(SPARSE_ATTN_TESTS "Build the tests and the simulator" ON)
 if(SPARSE_ATTN_TESTS)

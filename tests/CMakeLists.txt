@@ -1,2 +1,6 @@
 add_subdirectory(simulator)
+add_subdirectory(gpu/wrappers)
 add_subdirectory(lit)
+add_subdirectory(tools)
+add_subdirectory(python)
+add_subdirectory(unit)

@@ -1,0 +1,52 @@
+# The Python package, in <build>/python. It uses the C API alone, so this folder also builds by
+# itself against a finished library, on a machine without MLIR:
+#   cmake -S bindings/python -B build-python -DSPARSE_ATTN_LIBRARY=/path/to/libsparse_attn.so
+cmake_minimum_required(VERSION 3.24)
+
+if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
+  project(SparseAttnPython LANGUAGES CXX)
+  if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+  endif()
+  cmake_path(GET CMAKE_CURRENT_SOURCE_DIR PARENT_PATH bindings)
+  cmake_path(GET bindings PARENT_PATH root)
+  find_library(SPARSE_ATTN_LIBRARY sparse_attn HINTS ${root}/build/lib REQUIRED)
+  add_library(sparse_attn SHARED IMPORTED)
+  set_target_properties(sparse_attn PROPERTIES IMPORTED_LOCATION ${SPARSE_ATTN_LIBRARY}
+                        INTERFACE_INCLUDE_DIRECTORIES ${root}/runtime/include)
+  set(severity FATAL_ERROR)
+else()
+  set(severity STATUS)
+endif()
+
+if(Python3_EXECUTABLE AND NOT Python_EXECUTABLE)
+  set(Python_EXECUTABLE ${Python3_EXECUTABLE})
+endif()
+if(CMAKE_VERSION VERSION_GREATER_EQUAL 3.26)
+  set(stable_abi OPTIONAL_COMPONENTS Development.SABIModule)
+endif()
+find_package(Python 3.10 COMPONENTS Interpreter Development.Module ${stable_abi})
+if(Python_FOUND)
+  execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                  OUTPUT_VARIABLE nanobind_hint OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  find_package(nanobind CONFIG QUIET HINTS ${nanobind_hint})
+endif()
+if(NOT nanobind_FOUND)
+  message(${severity} "No Python package: it needs Python 3.10 or later with its headers, and "
+                      "nanobind (pip install nanobind). Python_EXECUTABLE chooses the Python.")
+  return()
+endif()
+
+set(package ${CMAKE_BINARY_DIR}/python/sparse_attn)
+# With Python 3.12 and CMake 3.26 or later, one build serves every later Python too.
+nanobind_add_module(sparse_attn_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
+                    NB_DOMAIN sparse_attn Module.cpp)
+target_compile_features(sparse_attn_python PRIVATE cxx_std_20)
+target_link_libraries(sparse_attn_python PRIVATE sparse_attn)
+set_target_properties(sparse_attn_python PROPERTIES OUTPUT_NAME _core
+                      LIBRARY_OUTPUT_DIRECTORY ${package} BUILD_RPATH_USE_ORIGIN ON
+                      PYTHON ${Python_EXECUTABLE})
+
+foreach(name __init__.py _core.pyi _error.py _frameworks.py _program.py py.typed)
+  configure_file(sparse_attn/${name} ${package}/${name} COPYONLY)
+endforeach()
