@@ -1,0 +1,1 @@
+"""Times sparse-attn against its peers: python -m benchmarks --help."""

@@ -1,0 +1,74 @@
+import ctypes
+import faulthandler
+import importlib.util
+import os
+import sys
+
+import pytest
+
+pytest.register_assert_rewrite("problems")
+
+SKIPPED = 77  # The exit status that ctest shows as a skipped test.
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--device",
+        choices=("cuda", "cpu"),
+        default="cuda",
+        help="cpu rehearses these tests on the reference interpreter, at shorter lengths",
+    )
+    parser.addoption("--hang-seconds", type=float, default=120, help="time limit of one test")
+
+
+def pytest_sessionstart(session):
+    if importlib.util.find_spec("torch") is None:
+        pytest.exit("skipped: the GPU tests need PyTorch, which is not installed", SKIPPED)
+    # The controller of parallel workers runs no test, and importing PyTorch takes seconds.
+    if session.config.pluginmanager.has_plugin("dsession"):
+        if session.config.option.device == "cuda" and not has_driver():
+            pytest.exit("skipped: the GPU tests need a GPU, and there is no driver", SKIPPED)
+        return
+    import torch
+
+    import problems
+
+    problems.DEVICE = session.config.option.device
+    if problems.DEVICE == "cuda" and not torch.cuda.is_available():
+        pytest.exit("skipped: the GPU tests need a GPU, and PyTorch finds none", SKIPPED)
+    torch.set_num_threads(1)
+
+
+def has_driver():
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
+
+
+@pytest.fixture(autouse=True)
+def guarded(request):
+    import torch
+
+    if request.node.get_closest_marker("cuda_only") and request.config.option.device != "cuda":
+        pytest.skip("needs a GPU")
+    torch.manual_seed(0)
+    # A kernel that hangs cannot be interrupted, so the process has to go.
+    limit = request.config.option.hang_seconds
+    faulthandler.dump_traceback_later(limit, exit=True, file=sys.__stderr__)
+    yield
+    faulthandler.cancel_dump_traceback_later()
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_logreport(report):
+    """A fault spoils the CUDA context for all later tests: let pytest-xdist replace this worker."""
+    if report.failed and "PYTEST_XDIST_WORKER" in os.environ:
+        import torch
+
+        try:
+            if torch.cuda.is_initialized():
+                torch.cuda.synchronize()
+        except RuntimeError:
+            os._exit(1)

@@ -1,0 +1,110 @@
+"""Streams, threads, graphs, the cache, and what a launch refuses."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+import sparse_attn
+from problems import compare, load, make, run, same_bits, usual
+
+cuda_only = pytest.mark.cuda_only
+HOPPER = torch.cuda.is_available() and torch.cuda.get_device_capability() == (9, 0)
+PROGRAMS = ["causal", "documents", "block_sparse", "sparse_gqa", "sparse_mla"]
+
+
+@cuda_only
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_side_stream(program):
+    """The inputs arrive late on that stream, so work on any other stream would read zeros."""
+    problem = usual(program)
+    late = problem.with_inputs(torch.zeros_like)
+    run(late)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(100_000_000)
+        for name, tensor in problem.inputs.items():
+            late.inputs[name].copy_(tensor)
+        outputs = run(late)
+    torch.cuda.synchronize()
+    compare(outputs, problem)
+
+
+def test_threads_share_a_cold_program():
+    program = sparse_attn.load("documents")
+    problems = [make("documents", S=100 + 70 * i, D=(64, 128)[i % 2]) for i in range(6)]
+    on_gpu = problems[0].inputs["q"].is_cuda
+    if on_gpu:
+        torch.cuda.synchronize()
+
+    def work(problem):
+        if not on_gpu:
+            return [program(**problem.inputs) for _ in range(5)]
+        with torch.cuda.stream(torch.cuda.Stream()):
+            results = [program(**problem.inputs) for _ in range(20)]
+            torch.cuda.current_stream().synchronize()
+        return results
+
+    with ThreadPoolExecutor(len(problems)) as pool:
+        all_results = list(pool.map(work, problems))
+    for problem, results in zip(problems, all_results, strict=True):
+        compare(results[0], problem)
+        assert all(same_bits(result, results[0]) for result in results)
+
+
+@cuda_only
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_graph_replays_with_new_contents(program):
+    captured = usual(program)
+    run(captured)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        outputs = load(program)(**captured.inputs, **captured.parameters)
+    for _ in range(3):
+        for name, tensor in usual(program).inputs.items():
+            captured.inputs[name].copy_(tensor)
+        graph.replay()
+        compare(outputs, captured)
+
+
+@cuda_only
+@pytest.mark.parametrize("program", ["causal", "block_sparse", "sparse_mla"])
+def test_no_recompile_storm(program):
+    fresh = sparse_attn.load(program)
+
+    def sweep():
+        before = sparse_attn.counters()
+        for length in range(1, 257):
+            problem = usual(program, B=1 + length % 3, S=length, N=length)
+            fresh(**problem.inputs, **problem.parameters)
+        return {name: count - before[name] for name, count in sparse_attn.counters().items()}
+
+    first = sweep()
+    assert first["plans_compiled"] + first["plans_read"] <= 8
+    assert not any(sweep().values())
+
+
+@cuda_only
+@pytest.mark.skipif(not HOPPER, reason="the tuned schedules need an sm_90 GPU")
+@pytest.mark.parametrize(
+    "program", ["causal", "documents", "block_sparse", "sparse_mla", "dilated_global_bias"]
+)
+def test_usual_shapes_get_a_tuned_schedule(program):
+    problem = usual(program)
+    assert load(problem.source).remarks(**problem.inputs, **problem.parameters) == []
+
+
+@cuda_only
+def test_mixed_devices_are_refused():
+    inputs = make("causal").inputs
+    with pytest.raises(sparse_attn.Error, match=r"\bk\b.*cpu"):
+        load("causal")(**inputs | {"k": inputs["k"].cpu()})
+
+
+def test_gradients_are_refused_rather_than_dropped():
+    problem = make("causal")
+    problem.inputs["k"].requires_grad_()
+    with pytest.raises(sparse_attn.Error, match="'k' requires a gradient"):
+        run(problem)
+    with torch.no_grad():
+        compare(run(problem), problem)
