@@ -1,0 +1,58 @@
+find_package(Catch2 REQUIRED)
+
+set(cache SPARSE_ATTN_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
+
+add_executable(sparse-attn-sim-tests Addressing.cpp Call.cpp Faults.cpp Mutations.cpp)
+target_link_libraries(sparse-attn-sim-tests
+  PRIVATE sparse_attn_simulator sparse_attn_runtime sparse_attn_interpreter Catch2::Catch2WithMain)
+target_compile_options(sparse-attn-sim-tests PRIVATE -O0)
+foreach(group addressing faults mutations)
+  add_test(NAME simulator-${group} COMMAND sparse-attn-sim-tests [${group}])
+  set_tests_properties(simulator-${group} PROPERTIES TIMEOUT 600)
+endforeach()
+
+# simulate(<name> <program> <shape> [<option>...]) checks a problem on both architectures.
+function(simulate name program shape)
+  foreach(arch sm_80 sm_90a)
+    add_test(NAME simulator-${name}-${arch}
+             COMMAND sparse-attn-sim ${program} --shape ${shape} ${ARGN} --arch ${arch} --check)
+    set_tests_properties(simulator-${name}-${arch} PROPERTIES ENVIRONMENT ${cache} TIMEOUT 600)
+  endforeach()
+  set(simulated ${simulated} ${program} PARENT_SCOPE)
+endfunction()
+
+# No length is a multiple of a tile, and each is long enough for empty, full and partial tiles.
+simulate(causal causal B=2,S=300,N=333,H=2,G=1,D=128)
+simulate(sliding_window sliding_window S=300,N=700,H=2,D=64 --param window=333)
+simulate(documents documents B=2,S=413,H=1,D=64)
+simulate(block_sparse block_sparse S=300,N=600,H=2,D=128)
+simulate(sparse_gqa sparse_gqa B=2,S=5,N=301,H=24,G=2,D=128,K=150)
+simulate(sparse_mla sparse_mla S=5,N=301,H=64,D=576,K=270)
+simulate(prefix_lm prefix_lm S=413,H=1,D=64 --param prefix=200)
+simulate(attention_sinks attention_sinks S=201,N=333,H=4,G=2,D=64)
+simulate(alibi alibi S=201,H=3,D=64)
+simulate(softcap softcap S=201,H=2,D=64 --param cap=2)
+simulate(neighborhood_2d neighborhood_2d S=460,H=1,D=64 --param width=20 --param kernel=5)
+
+simulate(causal-f16 causal S=201,H=2,D=64 --dtype f16)
+simulate(causal-f32 causal S=75,N=101,H=2,G=1,D=40 --dtype f32)
+simulate(causal-odd-heads causal S=75,N=101,H=3,G=1,D=37,Dv=21)
+simulate(causal-96 causal S=150,H=1,D=96)
+simulate(causal-192-128 causal S=150,H=1,D=192,Dv=128)
+simulate(causal-256 causal S=150,H=1,D=256)
+simulate(causal-empty-rows causal S=301,N=70,H=1,D=64)
+simulate(causal-one-query causal B=3,S=1,N=257,H=4,G=1,D=128)
+simulate(block_sparse-odd-blocks block_sparse S=201,N=333,H=2,D=64
+         --param block_q=24 --param block_k=50)
+simulate(sparse_gqa-f32 sparse_gqa S=3,N=90,H=6,G=2,D=33,K=41 --dtype f32)
+simulate(sparse_mla-512-f16 sparse_mla S=3,N=200,H=128,D=512,K=70 --dtype f16)
+simulate(sparse_mla-few-heads sparse_mla B=2,S=2,N=99,H=5,D=576,K=33)
+
+# A program with no line above gets its default sizes.
+file(GLOB programs CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/programs/*.mlir)
+foreach(path IN LISTS programs)
+  cmake_path(GET path STEM program)
+  if(NOT program IN_LIST simulated)
+    simulate(${program} ${program} S=201,N=333)
+  endif()
+endforeach()

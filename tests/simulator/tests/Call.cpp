@@ -1,0 +1,110 @@
+#include "tests/simulator/tests/Call.h"
+
+#include "runtime/Launch.h"
+#include "runtime/Programs.h"
+#include "support/Floats.h"
+
+#include <sys/mman.h>
+
+#include <random>
+
+namespace sparse_attn::simulator {
+namespace {
+
+void forEachIndex(const TensorView &tensor,
+                  const std::function<void(std::span<const int64_t>)> &visit) {
+  std::vector<int64_t> index(tensor.rank);
+  for (int axis = isEmpty(tensor) ? -1 : 0; axis >= 0;) {
+    visit(index);
+    for (axis = tensor.rank - 1; axis >= 0 && ++index[axis] == tensor.sizes[axis]; --axis)
+      index[axis] = 0;
+  }
+}
+
+std::vector<double> elementsOf(const TensorView &tensor) {
+  std::vector<double> elements;
+  forEachIndex(tensor, [&](auto index) { elements.push_back(loadElement(tensor, index)); });
+  return elements;
+}
+
+} // namespace
+
+Call::Call(std::string_view program, const Options &options)
+    : program(loadBuiltinProgram(program)), device(options) {}
+
+TensorView Call::input(std::string name, ElementType type, const std::vector<int64_t> &sizes,
+                       const std::vector<int64_t> &strides, int64_t margin) {
+  TensorView view = contiguousTensor(name, type, sizes);
+  std::copy(strides.begin(), strides.end(), view.strides.begin());
+  int64_t before = 0;
+  int64_t elements = 1;
+  for (int axis = 0; axis < view.rank; ++axis) {
+    int64_t reach = (view.sizes[axis] - 1) * view.strides[axis];
+    before += std::max<int64_t>(-reach, 0);
+    elements += std::abs(reach);
+  }
+  const int64_t width = byteWidth(type);
+  size_t bytes = (elements + 2 * margin) * width;
+  void *mapped = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (mapped == MAP_FAILED)
+    throw std::bad_alloc();
+  memory.emplace_back(mapped, [bytes](void *data) { munmap(data, bytes); });
+  std::byte *first = static_cast<std::byte *>(mapped) + margin * width;
+  memory.push_back(device.registerRange(first, elements * width));
+  view.data = first + before * width;
+  inputs.push_back({names.emplace_back(std::move(name)), view});
+  return view;
+}
+
+Problem Call::bind() const { return bindInputs(program.signature, inputs, {}); }
+
+Problem Call::bindWithOutputs() {
+  Problem problem = bind();
+  for (TensorView &output : problem.outputs)
+    output.data = memory.emplace_back(device.allocate(contiguousBytes(output))).get();
+  return problem;
+}
+
+Plan Call::compile() const {
+  return compileProgram(program, specializationOf(program.signature, bind(), device.arch()));
+}
+
+std::vector<double> Call::run(const Plan &plan) {
+  Problem problem = bindWithOutputs();
+  Launch launch(program.signature, plan, problem, device.multiprocessors());
+  std::shared_ptr<void> workspace = device.allocate(launch.workspaceBytes());
+  std::unique_ptr<LoadedKernels> kernels = device.load(plan);
+  launch.run({device, *kernels, workspace.get(), launch.workspaceBytes()}, problem.inputs,
+             problem.outputs);
+  return elementsOf(problem.outputs.front());
+}
+
+std::vector<double> Call::reference() {
+  Problem problem = bindWithOutputs();
+  interpret(program, {problem.symbols, problem.inputs}, problem.outputs);
+  return elementsOf(problem.outputs.front());
+}
+
+void fill(const TensorView &tensor, const std::function<double(std::span<const int64_t>)> &value) {
+  forEachIndex(tensor, [&](auto index) { storeElement(tensor, index, value(index)); });
+}
+
+void fillNoise(const TensorView &tensor, unsigned seed) {
+  std::mt19937 random(seed);
+  fill(tensor, [&](auto) { return double(random()) * 0x1p-31 - 1; });
+}
+
+bool agrees(std::span<const double> got, std::span<const double> expected) {
+  if (got.size() != expected.size())
+    return false;
+  double error = 0;
+  double norm = 0;
+  for (size_t index = 0; index < got.size(); ++index) {
+    error += (got[index] - expected[index]) * (got[index] - expected[index]);
+    norm += expected[index] * expected[index];
+  }
+  return error <= 5e-3 * 5e-3 * norm;
+}
+
+} // namespace sparse_attn::simulator
