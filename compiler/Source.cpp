@@ -15,6 +15,15 @@ bool isWordCharacter(char c) {
   return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_';
 }
 
+/// `#name` or `!name`. An attribute or type of a dialect has a dot in its name.
+bool startsWithAlias(std::string_view text) {
+  if (text.front() != '#' && text.front() != '!')
+    return false;
+  const std::string_view::const_iterator end =
+      std::find_if_not(text.begin() + 1, text.end(), isWordCharacter);
+  return end == text.end() || *end != '.';
+}
+
 class Screen {
 public:
   Screen(std::string_view text, const std::string &fileName) : text(text), fileName(fileName) {}
@@ -47,7 +56,7 @@ private:
         refuse("brackets may nest at most " + std::to_string(maxNesting) + " deep");
     } else if (std::string_view(")]}>").find(rest.front()) != std::string_view::npos) {
       depth = std::max(depth - 1, 0);
-    } else if (depth == 0 && (rest.front() == '#' || rest.front() == '!')) {
+    } else if (depth == 0 && startsWithAlias(rest)) {
       refuse("expected 'sparse_attn.program'; aliases are not supported, and comments start with "
              "'//'");
     }

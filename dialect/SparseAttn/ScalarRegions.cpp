@@ -38,10 +38,11 @@ bool hasFlags(Operation *op) {
   return op->hasAttr("isExact");
 }
 
+/// arith reads a signed i1 as 0 or -1, which surprises people and backends alike.
 bool takesNumbers(Operation *op) {
+  using enum arith::CmpIPredicate;
   if (auto compare = dyn_cast<arith::CmpIOp>(op))
-    return compare.getPredicate() != arith::CmpIPredicate::eq &&
-           compare.getPredicate() != arith::CmpIPredicate::ne;
+    return llvm::is_contained({slt, sle, sgt, sge}, compare.getPredicate());
   return isIntegerArithmetic(op) || isa<arith::SIToFPOp>(op);
 }
 

@@ -87,7 +87,10 @@ sparse_attn.program @scalars version 1 inputs(%q: float[1, 8, 4, 16]) {
     %late = arith.cmpi slt, %t, %s : i32
     %minus_one = arith.extsi %late : i1 to i32
     %6 = arith.sitofp %minus_one : i32 to f32
-    %y = arith.addf %5, %6 : f32
+    %7 = arith.uitofp %late : i1 to f32
+    %half = arith.constant 0.5 : f32
+    %above = arith.cmpf ogt, %7, %half : f32
+    %y = arith.select %above, %5, %6 : f32
     yield %y : f32
   }
   return out = %out
