@@ -1,0 +1,229 @@
+#include "runtime/Files.h"
+#include "runtime/Jit.h"
+#include "runtime/PlanJson.h"
+#include "tests/unit/Catch.h"
+#include "tests/unit/Fixtures.h"
+
+#include <future>
+#include <thread>
+
+using namespace sparse_attn;
+using namespace sparse_attn::test;
+namespace fs = std::filesystem;
+
+namespace {
+
+/// Each Jit made from this toolchain is like a new process on one cache folder.
+struct FakeToolchain {
+  TemporaryFolder folder;
+  Settings settings{folder.path / "cache", {}, {}, false};
+  ParsedProgram program{"toy.mlir", "text", "canonical", toySignature()};
+  Specialization specialization = toyPlan().specialization;
+  std::atomic<int> plans = 0;
+  std::atomic<int> cubins = 0;
+  std::function<void(const Specialization &)> whileCompiling = [](const Specialization &) {};
+
+  Toolchain toolchain{
+      "compiler 1",
+      [this](const ParsedProgram &, const Specialization &variant, const StageObserver &observer) {
+        ++plans;
+        whileCompiling(variant);
+        if (observer)
+          observer("tile", "the IR");
+        return toyPlan();
+      },
+      [] { return "NVRTC 1"; },
+      [this](const std::string &, std::span<const std::string> options) {
+        ++cubins;
+        return Binary{std::string("cu\0bin\n", 7), options.back(), ""};
+      }};
+
+  Binary compile(Jit &jit) const {
+    return *jit.binary(*jit.plan(program, specialization, settings), settings);
+  }
+
+  Binary compileAfresh() const {
+    Jit jit(toolchain);
+    return compile(jit);
+  }
+
+  std::string counts() const { return std::to_string(plans) + " " + std::to_string(cubins); }
+
+  std::vector<fs::path> filesEndingIn(const std::string &end) const {
+    std::vector<fs::path> files;
+    for (const fs::directory_entry &file : fs::recursive_directory_iterator(folder.path))
+      if (file.path().string().ends_with(end))
+        files.push_back(file.path());
+    return files;
+  }
+};
+
+std::string contentOf(const fs::path &path) { return readFile(path, 1 << 20); }
+
+} // namespace
+
+TEST_CASE("A plan survives JSON", "[cache]") {
+  Plan plan = toyPlan();
+  plan.specialization.symbols["real"] = 2.0;
+  const std::string text = planToJson(plan);
+  const Plan read = planFromJson(text);
+  CHECK(planToJson(read) == text);
+  CHECK(read.specialization == plan.specialization);
+  CHECK(read.source == plan.source);
+  CHECK(read.stages.at(0).kernels.at(0).arguments.at(0).box == std::vector{64, 1, 64});
+
+  CHECK_THROWS_WITH(planFromJson(text.substr(0, 100)), says("malformed plan"));
+  CHECK_THROWS_WITH(planFromJson(R"({"version": 99})"), says("has version 99"));
+}
+
+TEST_CASE_METHOD(FakeToolchain, "Both levels hit in memory, then on disk", "[cache]") {
+  Jit first(toolchain);
+  compile(first);
+  compile(first);
+  CHECK(first.counters().plansCompiled == 1);
+  CHECK(first.counters().plansRead == 0);
+
+  Jit second(toolchain);
+  CHECK(compile(second).cubin == std::string("cu\0bin\n", 7));
+  CHECK(second.counters().plansRead == 1);
+  CHECK(second.counters().cubinsRead == 1);
+  CHECK(counts() == "1 1");
+  CHECK(contentOf(filesEndingIn(".cu").at(0)) == toyPlan().source);
+  CHECK(fs::status(settings.cacheFolder).permissions() == fs::perms::owner_all);
+}
+
+TEST_CASE_METHOD(FakeToolchain, "A key holds all that shapes its entry, and no more", "[cache]") {
+  compileAfresh();
+  std::string expected = "2 1";
+  SECTION("program") { program.canonicalText += "!"; }
+  SECTION("compiler") { toolchain.compilerIdentity = "compiler 2"; }
+  SECTION("type") { specialization.floatType = ElementType::F16; }
+  SECTION("symbol") { specialization.symbols["H"] = int64_t{8}; }
+  SECTION("bucket") { specialization.buckets.begin()->second = 0; }
+  SECTION("alignment") { specialization.alignment["q"] = Alignment::Strided; }
+  SECTION("architecture") {
+    specialization.arch = "sm_80";
+    expected = "2 2";
+  }
+  SECTION("NVRTC") {
+    toolchain.nvrtcIdentity = [] { return "NVRTC 2"; };
+    expected = "1 2";
+  }
+  SECTION("options, which go last") {
+    settings.nvrtcOptions = {"-lineinfo"};
+    CHECK(compileAfresh().ptx == "-lineinfo");
+    expected = "1 2";
+  }
+  SECTION("comments and file name") {
+    program.text = program.fileName = "other";
+    expected = "1 1";
+  }
+  compileAfresh();
+  CHECK(counts() == expected);
+}
+
+TEST_CASE_METHOD(FakeToolchain, "A damaged entry is a miss, and is repaired", "[cache]") {
+  compileAfresh();
+  std::function<void(std::string &)> damage;
+  SECTION("empty") {
+    damage = [](std::string &text) { text.clear(); };
+  }
+  SECTION("cut") {
+    damage = [](std::string &text) { text.pop_back(); };
+  }
+  SECTION("extended") {
+    damage = [](std::string &text) { text += " "; };
+  }
+  SECTION("one bit") {
+    damage = [](std::string &text) { text[text.size() - 3] ^= 1; };
+  }
+  SECTION("huge size") {
+    damage = [](std::string &text) { text.insert(text.find('\n'), "99999999999"); };
+  }
+  for (const fs::path &entry : filesEndingIn(".entry")) {
+    std::string text = contentOf(entry);
+    damage(text);
+    publishFile(entry, text);
+  }
+  compileAfresh();
+  compileAfresh();
+  CHECK(counts() == "2 2");
+}
+
+TEST_CASE_METHOD(FakeToolchain, "An unwritable cache folder stops nothing", "[cache]") {
+  publishFile(settings.cacheFolder, "a file is in the way");
+  Jit jit(toolchain);
+  compile(jit);
+  compile(jit);
+  CHECK(counts() == "1 1");
+}
+
+TEST_CASE_METHOD(FakeToolchain, "Racing threads compile once", "[cache]") {
+  whileCompiling = [](const Specialization &) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  };
+  Jit jit(toolchain);
+  std::vector<std::future<Binary>> results(16);
+  for (std::future<Binary> &result : results)
+    result = std::async(std::launch::async, [&] { return compile(jit); });
+  for (std::future<Binary> &result : results)
+    CHECK(result.get().cubin.size() == 7);
+  CHECK(counts() == "1 1");
+}
+
+TEST_CASE_METHOD(FakeToolchain, "Racing writers leave whole entries", "[cache]") {
+  std::vector<std::future<Binary>> results(16);
+  for (std::future<Binary> &result : results)
+    result = std::async(std::launch::async, [&] { return compileAfresh(); });
+  for (std::future<Binary> &result : results)
+    CHECK(result.get().cubin.size() == 7);
+  const std::string before = counts();
+  compileAfresh();
+  CHECK(counts() == before);
+}
+
+TEST_CASE_METHOD(FakeToolchain, "A slow compile blocks no other", "[cache]") {
+  Jit jit(toolchain);
+  Specialization other = specialization;
+  other.arch = "sm_80";
+  std::future<std::shared_ptr<const Plan>> second;
+  whileCompiling = [&](const Specialization &variant) {
+    if (variant == other)
+      return;
+    second = std::async(std::launch::async, [&] { return jit.plan(program, other, settings); });
+    CHECK(second.wait_for(std::chrono::seconds(30)) == std::future_status::ready);
+  };
+  jit.plan(program, specialization, settings);
+  CHECK(plans == 2);
+}
+
+TEST_CASE_METHOD(FakeToolchain, "A failed compile is not remembered", "[cache]") {
+  whileCompiling = [&](const Specialization &) {
+    if (plans == 1)
+      throw Failure(ErrorKind::CompileFailed, "first try");
+  };
+  Jit jit(toolchain);
+  CHECK_THROWS_WITH(compile(jit), "first try");
+  CHECK_NOTHROW(compile(jit));
+}
+
+TEST_CASE_METHOD(FakeToolchain, "A warm cache still dumps every stage", "[cache]") {
+  compileAfresh();
+  settings.dumpFolder = folder.path / "dump";
+  program.signature.name = "../toy";
+  compileAfresh();
+  const fs::path dump = filesEndingIn("00-tile.mlir").at(0).parent_path();
+  CHECK(dump.parent_path() == settings.dumpFolder);
+  CHECK(contentOf(dump / "00-tile.mlir") == "the IR");
+  for (const char *name : {"plan.json", "kernels.cu", "kernels.ptx", "ptxas.log"})
+    CHECK(fs::exists(dump / name));
+}
+
+TEST_CASE_METHOD(FakeToolchain, "An architecture is checked", "[cache]") {
+  for (const char *arch : {"", "sm_", "hopper", "sm_90a -G", "compute_90"}) {
+    specialization.arch = arch;
+    CHECK_THROWS_WITH(compileAfresh(), says("must be like sm_80 or sm_90a"));
+  }
+  specialization.arch = "sm_75";
+  CHECK_THROWS_WITH(compileAfresh(), says("must be sm_80 or later"));
+}

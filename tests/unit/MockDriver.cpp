@@ -1,0 +1,153 @@
+// Stands in for libcuda.so.1, so that the runtime's use of contexts, modules and tensor maps is
+// tested without a GPU. It refuses what the driver's manual says the driver refuses.
+#include "tests/unit/MockDriver.h"
+
+#include <array>
+#include <cstdio>
+#include <cstring>
+#include <utility>
+
+namespace {
+
+using Context = MockDriver::Context;
+using Address = unsigned long long;
+
+enum Status { Success = 0, InvalidValue = 1, BadDevice = 101, BadImage = 200, BadContext = 201 };
+
+struct Function {
+  Context *context;
+  unsigned maxSharedBytes = 48 * 1024;
+};
+
+MockDriver state;
+std::array<Context, 2> primaries{{{0, 1}, {1, 2}}};
+std::array<Function, 256> functions{};
+size_t functionCount = 0;
+int captureMode = 0;
+
+Context *current() { return state.contexts.empty() ? nullptr : state.contexts.back(); }
+int needContext() { return current() ? Success : BadContext; }
+
+template <typename T, typename Value>
+int give(T *result, Value value, int status = Success) {
+  *result = static_cast<T>(value);
+  return status;
+}
+
+} // namespace
+
+#pragma GCC visibility push(default)
+// NOLINTBEGIN: the names and types are the driver's.
+extern "C" {
+
+MockDriver *mockDriver() { return &state; }
+
+int cuInit(unsigned) { return Success; }
+int cuDriverGetVersion(int *version) { return give(version, 13000); }
+int cuGetErrorName(int, const char **text) { return give(text, "CUDA_ERROR_MOCK"); }
+int cuGetErrorString(int, const char **text) { return give(text, "refused"); }
+
+int cuDeviceGetCount(int *count) { return give(count, 2); }
+int cuDeviceGet(int *gpu, int ordinal) {
+  return give(gpu, ordinal, ordinal == 0 || ordinal == 1 ? Success : BadDevice);
+}
+int cuDeviceGetName(char *name, int length, int) {
+  std::snprintf(name, length, "Mock GPU");
+  return Success;
+}
+int cuDeviceGetAttribute(int *value, int which, int) {
+  return give(value, which == 16 ? 132 : which == 38 ? 50 << 20 : which == 75 ? 9 : 0);
+}
+int cuDeviceTotalMem_v2(size_t *bytes, int) { return give(bytes, size_t{80} << 30); }
+int cuDevicePrimaryCtxRetain(Context **context, int gpu) { return give(context, &primaries[gpu]); }
+
+int cuCtxGetCurrent(Context **context) { return give(context, current()); }
+int cuCtxGetDevice(int *gpu) { return current() ? give(gpu, current()->gpu) : BadContext; }
+int cuCtxGetId(Context *context, unsigned long long *id) { return give(id, context->id); }
+int cuCtxPushCurrent_v2(Context *context) {
+  state.contexts.push_back(context);
+  return Success;
+}
+int cuCtxPopCurrent_v2(Context **context) {
+  if (!(*context = current()))
+    return BadContext;
+  state.contexts.pop_back();
+  return Success;
+}
+int cuCtxSynchronize() {
+  ++state.synchronisations;
+  return needContext();
+}
+
+int cuModuleLoadData(Context **module, const void *image) {
+  ++state.modules;
+  return give(module, current(), std::memcmp(image, "\177ELF", 4) == 0 ? needContext() : BadImage);
+}
+int cuModuleGetFunction(Function **function, Context *module, const char *) {
+  return give(function, &(functions.at(functionCount++) = {module}));
+}
+int cuFuncSetAttribute(Function *function, int which, int value) {
+  return which == 8 && value <= 227 * 1024 ? give(&function->maxSharedBytes, value) : InvalidValue;
+}
+int cuLaunchKernel(Function *function, unsigned blocks, unsigned, unsigned, unsigned threads,
+                   unsigned, unsigned, unsigned sharedBytes, void *stream, void **parameters,
+                   void **) {
+  if (function->context != current())
+    return BadContext;
+  if (blocks == 0 || threads == 0 || sharedBytes > function->maxSharedBytes || !parameters[0])
+    return InvalidValue;
+  ++state.launches;
+  state.launchContext = current();
+  state.launchStream = stream;
+  return Success;
+}
+int cuTensorMapEncodeTiled(void *map, int, uint32_t rank, uintptr_t address, const uint64_t *sizes,
+                           const uint64_t *strides, const uint32_t *box, const uint32_t *, int, int,
+                           int, int) {
+  bool valid = reinterpret_cast<uintptr_t>(map) % 64 == 0 && address != 0 && address % 16 == 0 &&
+               box[0] * 2 <= 128;
+  for (uint32_t i = 0; i < rank; ++i)
+    valid &= sizes[i] > 0 && box[i] > 0 && box[i] <= 256 && (i == 0 || strides[i - 1] % 16 == 0);
+  state.tensorMap.address = address;
+  state.tensorMap.sizes.assign(sizes, sizes + rank);
+  state.tensorMap.strides.assign(strides, strides + rank - 1);
+  state.tensorMap.box.assign(box, box + rank);
+  return valid ? needContext() : InvalidValue;
+}
+
+int cuMemAlloc_v2(Address *address, size_t bytes) {
+  if (!current())
+    return BadContext;
+  if (bytes == 0 || (state.capturing && captureMode != 2))
+    return InvalidValue;
+  return give(address,
+              MockDriver::gpuMemory(current()->gpu) + (Address(++state.allocations) << 32));
+}
+int cuMemFree_v2(Address) { return needContext(); }
+int cuMemcpyHtoD_v2(Address, const void *, size_t) { return needContext(); }
+int cuMemcpyDtoH_v2(void *, Address, size_t) { return needContext(); }
+int cuMemsetD8Async(Address, unsigned char, size_t, void *) { return needContext(); }
+int cuPointerGetAttributes(unsigned count, int *which, void **values, Address address) {
+  const int gpu = static_cast<int>(address >> 40) - 1;
+  const int memoryType = gpu == 0 || gpu == 1 ? 2 : 0;
+  for (unsigned i = 0; i < count; ++i)
+    *static_cast<int *>(values[i]) = which[i] == 2 ? memoryType : which[i] == 9 ? gpu : 0;
+  return Success;
+}
+
+int cuStreamCreate(void **stream, unsigned) { return give(stream, &state, needContext()); }
+int cuStreamDestroy_v2(void *) { return Success; }
+int cuStreamSynchronize(void *) { return cuCtxSynchronize(); }
+int cuStreamIsCapturing(void *, int *status) { return give(status, state.capturing); }
+int cuThreadExchangeStreamCaptureMode(int *mode) {
+  std::swap(*mode, captureMode);
+  return Success;
+}
+
+int cuEventCreate(void **event, unsigned) { return give(event, &state, needContext()); }
+int cuEventDestroy_v2(void *) { return Success; }
+int cuEventRecord(void *, void *) { return needContext(); }
+int cuEventElapsedTime(float *milliseconds, void *, void *) { return give(milliseconds, 0.5F); }
+}
+// NOLINTEND
+#pragma GCC visibility pop

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+/// What the mock libcuda.so.1 has seen. It has two GPUs of capability 9.0, runs no kernel, and is
+/// for one thread at a time.
+struct MockDriver {
+  /// Any address in [gpuMemory(g), gpuMemory(g + 1)) counts as memory of GPU g.
+  static constexpr uintptr_t gpuMemory(int gpu) { return uintptr_t(gpu + 1) << 40; }
+
+  struct Context {
+    int gpu;
+    unsigned long long id;
+  };
+
+  struct TensorMap {
+    uintptr_t address;
+    std::vector<uint64_t> sizes;
+    std::vector<uint64_t> strides;
+    std::vector<uint32_t> box;
+  };
+
+  /// The stack of current contexts.
+  std::vector<Context *> contexts;
+  bool capturing = false;
+
+  int modules = 0;
+  int allocations = 0;
+  int synchronisations = 0;
+  int launches = 0;
+  Context *launchContext = nullptr;
+  void *launchStream = nullptr;
+  TensorMap tensorMap{};
+};
