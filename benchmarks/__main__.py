@@ -1,0 +1,115 @@
+"""Times sparse-attn against its peers and checks each timed result against f64.
+
+Contenders take turns; a figure is the median of the rounds' medians. The exit status is 1 if any
+contender fails or gives a wrong result.
+"""
+
+import argparse
+import json
+import shlex
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks import report
+from benchmarks.contenders import TORCH_PEERS, Contender, load_peer, prepare_ours
+from benchmarks.rows import ROWS
+from benchmarks.worker import Result, Worker
+
+MEASURE_TIMEOUT = 30
+Entrants = dict[str, list[Contender]]
+
+
+def variant(text: str) -> Contender:
+    settings = dict(word.split("=", 1) for word in shlex.split(text))
+    return Contender(text or "default", prepare_ours, environment=settings)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)} (default: all)")
+    add("--json", type=Path, metavar="FILE", help="write a record for each row and variant")
+    add("--peer", type=Path, action="append", default=[], metavar="FILE.py", help="a plug-in")
+    add(
+        "--variant",
+        type=variant,
+        action="append",
+        metavar="'NAME=VALUE ...'",
+        help="time ours under these environment variables; repeatable; '' sets none",
+    )
+    add("--quick", action="store_true", help="leave out PyTorch's peers, and run three rounds")
+    add("--rounds", type=int, help="medians to take the median of (default: 5)")
+    add("--jobs", type=int, default=14, help="processes that prepare at once (default: 14)")
+    add("--timeout", type=float, default=120, help="seconds to prepare (default: 120)")
+    add("--device", choices=("cuda", "cpu"), default="cuda", help="cpu: a small dry run")
+    arguments = parser.parse_args()
+    if unknown := [row for row in arguments.rows if row not in ROWS]:
+        parser.error(f"unknown row {unknown[0]}; the rows are {', '.join(ROWS)}")
+    if arguments.rounds is None:
+        arguments.rounds = 3 if arguments.quick else 5
+    if arguments.rounds < 1:
+        parser.error(f"--rounds must be at least 1, got {arguments.rounds}")
+    try:
+        arguments.peer = [load_peer(path) for path in arguments.peer]
+    except (OSError, ValueError) as error:
+        parser.error(str(error))
+    return arguments
+
+
+def batches(entrants: Entrants, jobs: int) -> Iterator[Entrants]:
+    """Groups whole rows, since a row's contenders must be alive together to take turns."""
+    batch: Entrants = {}
+    for row, contenders in entrants.items():
+        if batch and sum(map(len, batch.values())) + len(contenders) > jobs:
+            yield batch
+            batch = {}
+        batch[row] = contenders
+    yield batch
+
+
+def compete(batch: Entrants, arguments: argparse.Namespace) -> Iterator[tuple[str, list[Result]]]:
+    """Prepares all contenders at once, then gives the device to one at a time."""
+    workers = {row: [Worker(row, c, arguments.device) for c in batch[row]] for row in batch}
+    everyone = [worker for group in workers.values() for worker in group]
+    try:
+        for worker in everyone:
+            worker.ask("prepare")
+        for worker in everyone:
+            worker.wait(arguments.timeout)
+        for row, group in workers.items():
+            for request in ["measure"] * arguments.rounds + ["finish"]:
+                for worker in group:
+                    worker.ask(request)
+                    worker.wait(MEASURE_TIMEOUT)
+            yield row, [worker.result for worker in group]
+    finally:
+        for worker in everyone:
+            worker.stop()
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    ours = arguments.variant or [variant("")]
+    peers = [*(() if arguments.quick else TORCH_PEERS), *arguments.peer]
+    entrants = {
+        row: [c for c in ours + peers if c.rows is None or row in c.rows]
+        for row in arguments.rows or ROWS
+    }
+    print(report.HEADER, flush=True)
+    records, failed = [], False
+    for batch in batches(entrants, arguments.jobs):
+        for row, results in compete(batch, arguments):
+            failed |= any(result.failure for result in results)
+            for result in results[: len(ours)]:
+                records.append(report.record(row, result, results[len(ours) :]))
+                print(*report.lines(records[-1]), sep="\n", flush=True)
+            if arguments.json:
+                document = {"version": report.FORMAT_VERSION, "records": records}
+                arguments.json.write_text(json.dumps(document, indent=2) + "\n")
+    print("on", next((entry["card"] for entry in records if entry["card"]), "no device"))
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

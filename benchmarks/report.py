@@ -1,0 +1,60 @@
+"""Results as JSON records and as lines of a table."""
+
+from dataclasses import asdict
+from typing import Any
+
+from benchmarks.rows import ROWS
+from benchmarks.worker import Result
+
+FORMAT_VERSION = 1
+_LINE = "{:<10}{:>8}{:>9}{:>9}{:>9}  {:<9}{:>8}{:>7}{:>7}  {}"
+HEADER = _LINE.format(
+    "row", "ms", "TFLOP/s", "error", "host us", "peer", "ms", "ratio", "floor", "variant"
+)
+
+
+def _figures(result: Result) -> dict[str, Any]:
+    tflops = result.flops / result.ms / 1e9 if result.ms else None
+    return asdict(result) | {"ms": result.ms, "tflops": tflops}
+
+
+def record(row: str, ours: Result, peers: list[Result]) -> dict[str, Any]:
+    """The ratio is to the peer that the row's floor is about. Any others are listed beside it."""
+    peer = next((peer for peer in peers if peer.name == ROWS[row].peer), None)
+    return {
+        "id": row,
+        "card": ours.card,
+        "ours": _figures(ours),
+        "peer": _figures(peer) if peer else None,
+        "other_peers": [_figures(other) for other in peers if other is not peer],
+        "ratio": peer.ms / ours.ms if peer and peer.ms and ours.ms else None,
+        "floor": ROWS[row].floor,
+        "error": ours.error,
+    }
+
+
+def _cell(value: float | None, style: str) -> str:
+    return "-" if value is None else format(value, style)
+
+
+def lines(entry: dict[str, Any]) -> list[str]:
+    ours, peer = entry["ours"], entry["peer"] or {}
+    text = [
+        _LINE.format(
+            entry["id"],
+            _cell(ours["ms"], ".3f"),
+            _cell(ours["tflops"], ".0f"),
+            _cell(ours["error"], ".1e"),
+            _cell(ours["host_us"], ".0f"),
+            peer.get("name", "-"),
+            _cell(peer.get("ms"), ".3f"),
+            _cell(entry["ratio"], ".2f"),
+            _cell(entry["floor"], ".2f"),
+            ours["name"],
+        )
+    ]
+    text += [f"  {o['name']}: {o['ms']:.3f} ms" for o in entry["other_peers"] if o["ms"]]
+    for result in (ours, peer, *entry["other_peers"]):
+        if result.get("failure"):
+            text.append(f"  {result['name']} FAILED: {result['failure'][:1000]}")
+    return text

@@ -1,0 +1,79 @@
+"""The rows of the benchmark table: what is computed, against which peer, and the ratio to reach."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+
+from benchmarks.reference import Problem
+
+DOCUMENT_LENGTHS = (700, 3100, 150, 1900, 2500, 333, 1200, 2800, 64, 1500, 937, 1200)
+
+
+@dataclass(frozen=True)
+class Row:
+    #: Makes the problem on a device, with every length divided by the second argument.
+    make: Callable[[str, int], Problem]
+    peer: str
+    #: The least acceptable ratio of the peer's time to ours, on an H100.
+    floor: float
+
+
+def _normal(device: str, *shape: int) -> torch.Tensor:
+    return torch.randn(shape, device=device, dtype=torch.bfloat16)
+
+
+def _qkv(device: str, length: int) -> dict[str, torch.Tensor]:
+    heads = {"q": 32, "k": 8, "v": 8}
+    return {name: _normal(device, 1, length, count, 128) for name, count in heads.items()}
+
+
+def _causal(device: str, divisor: int) -> Problem:
+    return Problem("causal", _qkv(device, 16384 // divisor))
+
+
+def _window(device: str, divisor: int) -> Problem:
+    return Problem("sliding_window", _qkv(device, 16384 // divisor), {"window": 1024 // divisor})
+
+
+def _documents(device: str, divisor: int) -> Problem:
+    ids = torch.repeat_interleave(torch.tensor(DOCUMENT_LENGTHS))[::divisor]
+    ids = ids.to(device, torch.int32).contiguous()
+    return Problem("documents", _qkv(device, len(ids)) | {"document_ids": ids[None]})
+
+
+def _blocks(device: str, divisor: int) -> Problem:
+    count = 128 // divisor
+    chosen = (torch.rand(count, count) < 0.1) | torch.eye(count, dtype=torch.bool)
+    blocks = chosen.to(device).repeat(1, 32, 1, 1)
+    inputs = _qkv(device, 128 * count) | {"blocks": blocks}
+    return Problem("block_sparse", inputs, {"block_q": 128, "block_k": 128})
+
+
+def _latent(heads: int, device: str, divisor: int) -> Problem:
+    queries, keys, width = 4096 // divisor, 32768 // divisor, 2048 // divisor
+    lists = torch.rand(1, queries, keys, device=device).topk(width).indices  # Distinct, unsorted.
+    inputs = {
+        "q": _normal(device, 1, queries, heads, 576),
+        "kv": _normal(device, 1, keys, 576),
+        "indices": lists.int(),
+    }
+    return Problem("sparse_mla", inputs, {"value_dim": 512, "scale": 576**-0.5})
+
+
+def _custom(device: str, divisor: int) -> Problem:
+    inputs = _qkv(device, 16384 // divisor) | {"bias": _normal(device, 32, 128)}
+    parameters = {"window": 512 // divisor, "dilation": 4, "global_tokens": 64 // divisor}
+    return Problem("dilated_global_bias", inputs, dict(parameters))
+
+
+ROWS = {
+    "causal": Row(_causal, "cuDNN", 1.0),
+    "window": Row(_window, "Flex", 1.45),
+    "documents": Row(_documents, "Flex", 1.45),
+    "blocks": Row(_blocks, "Flex", 1.35),
+    "mla64": Row(partial(_latent, 64), "FlashMLA", 1.07),
+    "mla128": Row(partial(_latent, 128), "FlashMLA", 1.1),
+    "custom": Row(_custom, "Flex", 1.0),
+}

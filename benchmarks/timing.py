@@ -1,0 +1,37 @@
+"""One median of a function's time on the device."""
+
+import statistics
+import time
+from collections.abc import Callable
+
+import torch
+
+REST_SECONDS = 0.25
+LAUNCHES = 15
+FLUSH_BYTES = 256 << 20
+
+
+def median_milliseconds(run: Callable[[], object], device: str) -> float:
+    """Rests, since a card at its power limit slows down, then times launches with a cold L2."""
+    if device == "cpu":
+        began = time.perf_counter()
+        run()
+        return (time.perf_counter() - began) * 1e3
+
+    flush = torch.empty(FLUSH_BYTES, dtype=torch.uint8, device=device)
+    events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(LAUNCHES)]
+    # The device spins until the host has queued every launch, so it never waits for the host.
+    for cycles in (2e7, 1e8, 1e9):
+        torch.cuda.synchronize()
+        time.sleep(REST_SECONDS)
+        torch.cuda._sleep(int(cycles))
+        for start, end in events:
+            flush.zero_()
+            start.record()
+            run()
+            end.record()
+        host_was_ahead = not events[0][0].query()
+        torch.cuda.synchronize()
+        if host_was_ahead:
+            return float(statistics.median(start.elapsed_time(end) for start, end in events))
+    raise RuntimeError("the launch waits for the device, so its host time cannot be left out")

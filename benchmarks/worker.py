@@ -1,0 +1,148 @@
+"""One contender on one row, in a process of its own.
+
+A crash, a hang or a faulted CUDA context then costs one figure, contenders compile side by side,
+and each can have its own environment. Processes are forked, so that PyTorch is imported once; the
+parent must therefore never touch CUDA.
+"""
+
+import multiprocessing
+import os
+import statistics
+import time
+import traceback
+from dataclasses import dataclass, field
+from multiprocessing.connection import Connection
+from typing import Any
+
+import torch
+
+from benchmarks import reference
+from benchmarks.contenders import Contender
+from benchmarks.rows import ROWS
+from benchmarks.timing import median_milliseconds
+
+SAMPLED_QUERIES = 64
+#: The cpu device only shows that the benchmark works, so its lengths are this much shorter.
+CPU_DIVISOR = 64
+
+
+@dataclass
+class Result:
+    name: str
+    card: str | None = None
+    flops: int = 0
+    medians_ms: list[float] = field(default_factory=list)
+    #: Host time of a warm call.
+    host_us: float | None = None
+    #: Relative L2 of the last timed output's sampled queries, against f64.
+    error: float | None = None
+    failure: str | None = None
+
+    @property
+    def ms(self) -> float | None:
+        return statistics.median(self.medians_ms) if self.medians_ms and not self.failure else None
+
+
+class _Session:
+    """The child's side. Each public method is a request; it returns the fields that it found."""
+
+    def __init__(self, row: str, contender: Contender, device: str) -> None:
+        self.row, self.contender, self.device = ROWS[row], contender, device
+        self.medians: list[float] = []
+
+    def prepare(self) -> dict[str, Any]:
+        on_gpu = self.device == "cuda"
+        if on_gpu and not torch.cuda.is_available():
+            raise RuntimeError("PyTorch finds no GPU")
+        torch.manual_seed(0)
+        problem = self.row.make(self.device, 1 if on_gpu else CPU_DIVISOR)
+        queries = problem.inputs["q"].shape[1]
+        sample = torch.randperm(queries)[: SAMPLED_QUERIES - 2].tolist()
+        self.sample = torch.tensor([0, queries - 1, *sample], device=self.device)
+        self.expected, _ = reference.attention(problem, self.sample)
+        flops = reference.flops(problem)
+        torch.cuda.empty_cache()
+        self.compute = self.contender.prepare(problem)
+        self._run()
+        if on_gpu:
+            torch.cuda.synchronize()
+            torch.cuda.empty_cache()
+        return {"card": torch.cuda.get_device_name() if on_gpu else "cpu", "flops": flops}
+
+    def measure(self) -> dict[str, Any]:
+        self.medians.append(median_milliseconds(self._run, self.device))
+        return {"medians_ms": self.medians}
+
+    def finish(self) -> dict[str, Any]:
+        error = reference.relative_error(self.out[:, self.sample], self.expected)
+        limit = reference.TOLERANCE[self.out.dtype]
+        if not error <= limit:
+            return {"failure": f"wrong result: the error is {error:.1e}, above {limit:.0e}"}
+        if self.device == "cpu":
+            return {"error": error}
+        calls = []
+        for _ in range(15):
+            began = time.perf_counter()
+            self._run()
+            calls.append(time.perf_counter() - began)
+        torch.cuda.synchronize()
+        return {"error": error, "host_us": statistics.median(calls) * 1e6}
+
+    def _run(self) -> None:
+        self.out = self.compute()
+
+
+def _serve(session: _Session, pipe: Connection, parents_end: Connection) -> None:
+    parents_end.close()  # So that the parent's death ends this process too.
+    os.environ.update(session.contender.environment)
+    torch.set_num_threads(1)
+    try:
+        while True:
+            pipe.send(getattr(session, pipe.recv())())
+    except EOFError:
+        return
+    except Exception as error:
+        pipe.send({"failure": "".join(traceback.format_exception_only(error)).strip()})
+
+
+class Worker:
+    """The parent's side. After a failure, which `result` holds, requests do nothing."""
+
+    def __init__(self, row: str, contender: Contender, device: str) -> None:
+        self.result = Result(contender.name)
+        context = multiprocessing.get_context("fork")
+        self._pipe, childs_end = context.Pipe()
+        session = _Session(row, contender, device)
+        self._process = context.Process(target=_serve, args=(session, childs_end, self._pipe))
+        self._process.start()
+        childs_end.close()
+
+    def ask(self, request: str) -> None:
+        self._asked_at = time.monotonic()
+        if not self.result.failure:
+            try:
+                self._pipe.send(request)
+            except OSError:
+                self._died()
+
+    def wait(self, timeout: float) -> None:
+        """Takes the answer, if it comes within `timeout` seconds of the request."""
+        if self.result.failure:
+            return
+        try:
+            if self._pipe.poll(max(0.0, self._asked_at + timeout - time.monotonic())):
+                vars(self.result).update(self._pipe.recv())
+            else:
+                self.result.failure = f"no answer within {timeout:g} s"
+        except (EOFError, OSError):
+            self._died()
+        if self.result.failure:
+            self.stop()
+
+    def stop(self) -> None:
+        self._process.kill()
+        self._process.join(10)
+
+    def _died(self) -> None:
+        self._process.join(10)
+        self.result.failure = f"the process ended with status {self._process.exitcode}"
