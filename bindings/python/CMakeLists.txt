@@ -28,8 +28,11 @@ endif()
 find_package(Python 3.10 COMPONENTS Interpreter Development.Module ${stable_abi})
 if(Python_FOUND)
   execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
-                  OUTPUT_VARIABLE nanobind_hint OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
-  find_package(nanobind CONFIG QUIET HINTS ${nanobind_hint})
+                  OUTPUT_VARIABLE own_nanobind OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  if(own_nanobind)
+    set(nanobind_DIR ${own_nanobind}) # Not one cached for another Python.
+  endif()
+  find_package(nanobind CONFIG QUIET)
 endif()
 if(NOT nanobind_FOUND)
   message(${severity} "No Python package: it needs Python 3.10 or later with its headers, and "
