@@ -33,7 +33,7 @@ public:
   void scanWhere(ir::IndicesOp list, mlir::Value needed, mlir::Value key);
 
   template <typename Op, typename... Arguments>
-  mlir::Value make(Arguments... arguments) {
+  mlir::Value make(const Arguments &...arguments) {
     return Op::create(builder, location, arguments...);
   }
   mlir::Value integer(int64_t value) { return make<mlir::arith::ConstantIntOp>(value, 32U); }

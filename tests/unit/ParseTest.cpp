@@ -4,8 +4,7 @@
 
 #include <limits>
 
-using namespace sparse_attn;
-
+namespace sparse_attn::parse_test {
 namespace {
 
 const std::string everything = R"(sparse_attn.program @everything version 1 "A summary."
@@ -90,8 +89,8 @@ TEST_CASE("what the text cannot decide becomes a requirement") {
     return brokenRequirement(signature, {{name, value}});
   };
   for (const char *name : {"B", "S", "N", "K"})
-    CHECK(broken(name, 0) == "");
-  CHECK(broken("scale", 0.0) == "");
+    CHECK(broken(name, 0).empty());
+  CHECK(broken("scale", 0.0).empty());
   CHECK(broken("G", 3) == "the heads of k (G) must divide the query heads (H)");
   CHECK(broken("G", 0) == "the heads of k (G) must divide the query heads (H)");
   CHECK(broken("D", 1025) == "the head size of q (D) must be from 1 to 1024");
@@ -142,3 +141,5 @@ TEST_CASE("a program that is cut off anywhere is refused") {
     REQUIRE(refusalOf(everything.substr(0, length)).starts_with("a.mlir:"));
   }
 }
+
+} // namespace sparse_attn::parse_test

@@ -15,10 +15,10 @@
 
 #include <random>
 
-using namespace mlir;
-using namespace sparse_attn;
-
+namespace sparse_attn::planning_test {
 namespace {
+
+using namespace mlir;
 
 using Indices = std::vector<int64_t>;
 constexpr int64_t batches = 2, heads = 4, width = 5, blockQ = 3, blockK = 2;
@@ -323,3 +323,5 @@ TEST_CASE("planning keeps how often each key counts") {
   for (int round = 0; round < 120; ++round)
     checkPlan(Formula::random(random, 1 + round % 3, lists), round % 2, random);
 }
+
+} // namespace sparse_attn::planning_test
