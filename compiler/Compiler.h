@@ -46,6 +46,7 @@ struct Row {
 };
 
 /// The unrounded results of some queries: for each output, its rows' elements one after another.
+/// An output that is too short to have a row leaves it out.
 std::vector<std::vector<double>>
 interpretRows(const ParsedProgram &program, const HostProblem &problem, std::span<const Row> rows);
 

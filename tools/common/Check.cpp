@@ -102,7 +102,7 @@ bool isLogSumExp(const Signature::Tensor &output) {
 
 } // namespace
 
-void checkOutputs(const Job &job) {
+void checkOutputs(const Job &job, std::FILE *report) {
   std::vector<Row> chosen = chooseRows(job);
   std::vector<std::vector<double>> reference =
       interpretRows(job.program(), job.hostProblem(), chosen);
@@ -122,7 +122,7 @@ void checkOutputs(const Job &job) {
     }
     auto compare = isLogSumExp(output) ? compareLogSumExp : compareValues;
     Comparison result = compare(actual, reference[i], job.problem().floatType);
-    fmt::print("check {}: {}, {} of {} rows: {}\n", output.name, result.text, compared,
+    fmt::print(report, "check {}: {}, {} of {} rows: {}\n", output.name, result.text, compared,
                rows.count(), result.passed ? "ok" : "FAILED");
     if (!result.passed)
       wrong.push_back(output.name);

@@ -51,6 +51,18 @@ SafetensorsReader::Overflow overflowRule(Signature::Content content) {
              : SafetensorsReader::Overflow::Refuse;
 }
 
+/// About what the interpreter and a check hold in f64: a few dozen rows, each a few times. It
+/// matters only where rows are huge.
+double referenceBytes(const Problem &problem) {
+  constexpr double rowsHeld = 32;
+  constexpr double timesHeld = 4;
+  double elements = 0;
+  for (const TensorView &output : problem.outputs)
+    elements += std::min(double(output.sizes[0]) * double(output.sizes[1]), rowsHeld) *
+                double(output.strides[1]);
+  return elements * timesHeld * sizeof(double);
+}
+
 std::vector<HostTensor> allocateAll(std::span<const Signature::Tensor> declared,
                                     std::span<TensorView> views) {
   std::vector<HostTensor> tensors;
@@ -102,7 +114,7 @@ void Job::load(int copies) {
   for (const auto *views : {&bound.inputs, &bound.outputs})
     for (const TensorView &view : *views)
       bytes += double(contiguousBytes(view));
-  requireHostMemory(bytes * copies);
+  requireHostMemory(bytes * copies + referenceBytes(bound));
 
   inputTensors = allocateAll(parsed.signature.inputs, bound.inputs);
   outputTensors = allocateAll(parsed.signature.outputs, bound.outputs);

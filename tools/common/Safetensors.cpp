@@ -10,7 +10,6 @@
 #include <bit>
 #include <cstring>
 #include <filesystem>
-#include <set>
 
 namespace sparse_attn::tools {
 namespace {
@@ -95,15 +94,10 @@ SafetensorsReader::SafetensorsReader(std::string filePath) : path(std::move(file
 }
 
 void SafetensorsReader::parseHeader(const std::string &text) {
-  std::set<std::string> names;
-  auto watch = [&](int depth, Json::parse_event_t event, const Json &value) {
-    if (depth > 8)
-      refuse("the header is nested too deeply");
-    if (depth == 1 && event == Json::parse_event_t::key && !names.insert(value).second)
-      refuse(fmt::format("the header names {:?} twice", value.get<std::string>()));
-    return true;
-  };
-  Json json = Json::parse(text, watch, /*allow_exceptions=*/false);
+  // Each bracket of a hostile header becomes a list of its own.
+  constexpr double maxBytesPerCharacter = 100;
+  requireHostMemory(double(text.size()) * maxBytesPerCharacter);
+  Json json = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!json.is_object())
     refuse("not a safetensors file: its header is not a JSON object");
 
