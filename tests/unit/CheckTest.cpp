@@ -25,6 +25,11 @@ Job finishedJob() {
   return job;
 }
 
+void checkQuietly(const Job &job) {
+  std::unique_ptr<std::FILE, int (*)(std::FILE *)> report(std::tmpfile(), std::fclose);
+  checkOutputs(job, report.get());
+}
+
 } // namespace
 
 TEST_CASE("values are held to the bound of their type") {
@@ -58,15 +63,15 @@ TEST_CASE("NaN and infinity must match") {
 
 TEST_CASE("a sampled check finds a wrong first or last row, and NaN anywhere") {
   Job job = finishedJob();
-  CHECK_NOTHROW(checkOutputs(job));
+  CHECK_NOTHROW(checkQuietly(job));
   auto [query, value] = GENERATE(table<int64_t, double>({{0, 99}, {4999, 99}, {1, NAN}, {2, NAN}}));
   size_t output = GENERATE(0, 1);
   storeElement(job.problem().outputs[output], std::array<int64_t, 2>{0, query}, value);
-  CHECK_THROWS_WITH(checkOutputs(job), "the check failed for " + job.outputs()[output].name());
+  CHECK_THROWS_WITH(checkQuietly(job), "the check failed for " + job.outputs()[output].name());
 }
 
 TEST_CASE("outputs that nothing wrote fail") {
   Job job = finishedJob();
   job.load();
-  CHECK_THROWS_WITH(checkOutputs(job), "the check failed for out, lse");
+  CHECK_THROWS_WITH(checkQuietly(job), "the check failed for out, lse");
 }
