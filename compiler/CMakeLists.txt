@@ -7,4 +7,15 @@ use_mlir(sparse_attn_compiler)
 add_dependencies(sparse_attn_compiler sparse_attn_dialect_inc sparse_attn_passes_inc)
 target_link_libraries(sparse_attn_compiler PUBLIC sparse_attn_dialect)
 
+tablegen(sparse_attn_tile_passes_gen TilePasses.td TilePasses.h.inc -gen-pass-decls)
+target_sources(sparse_attn_compiler PRIVATE
+  Allocate.cpp AssignLayouts.cpp ChooseSchedule.cpp Compile.cpp Pipeline.cpp
+  Schedules/AttentionLoop.cpp Schedules/GatherPipeline.cpp Schedules/Portable.cpp
+  Schedules/QueryMajor.cpp Schedules/Schedule.cpp Schedules/Slicer.cpp
+  Tiling/Attention.cpp Tiling/BlockList.cpp Tiling/Import.cpp Tiling/Intervals.cpp Tiling/Merge.cpp
+  Tiling/Predicate.cpp Tiling/Problem.cpp Tiling/Tiling.cpp Tiling/Traversal.cpp
+  Tiling/WorkItems.cpp)
+add_dependencies(sparse_attn_compiler sparse_attn_tile_passes_gen)
+target_link_libraries(sparse_attn_compiler PUBLIC sparse_attn_codegen)
+
 add_subdirectory(Interpreter)

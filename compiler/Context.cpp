@@ -1,7 +1,9 @@
 #include "compiler/Context.h"
 
 #include "compiler/Source.h"
+#include "dialect/Tile/Ops.h"
 
+#include "mlir/Dialect/EmitC/IR/EmitC.h"
 #include "mlir/Parser/Parser.h"
 #include "llvm/ADT/StringExtras.h"
 
@@ -21,7 +23,8 @@ std::string format(const Diagnostic &diagnostic, StringRef severity, const std::
 } // namespace
 
 void registerDialects(DialectRegistry &registry) {
-  registry.insert<ir::SparseAttnDialect, arith::ArithDialect, math::MathDialect>();
+  registry.insert<ir::SparseAttnDialect, arith::ArithDialect, math::MathDialect, scf::SCFDialect,
+                  tile::TileDialect, emitc::EmitCDialect>();
 }
 
 Session::Session(const ParsedProgram &parsed)

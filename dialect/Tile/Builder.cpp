@@ -155,7 +155,8 @@ Value Builder::tensor(StringRef name, Type element, ArrayRef<Expr> sizes, Stride
 }
 
 Val Builder::read(Value tensor, ValueRange indices, Val otherwise, Val condition) {
-  return make<ReadOp>(tensor, indices, condition ? condition : i1(true), otherwise);
+  return make<ReadOp>(otherwise.getType(), tensor, indices, condition ? condition : i1(true),
+                      otherwise);
 }
 
 void Builder::write(Val value, Value tensor, ValueRange indices, Val condition) {
@@ -164,7 +165,8 @@ void Builder::write(Val value, Value tensor, ValueRange indices, Val condition) 
 
 Vals Builder::loop(Val begin, Val end, Val step, ValueRange initial, Body<Values(Val, Vals)> body,
                    int64_t unroll) {
-  auto op = add<scf::ForOp>(begin, end, step, initial, [](OpBuilder &, Location, Value, ValueRange) {});
+  auto op =
+      add<scf::ForOp>(begin, end, step, initial, [](OpBuilder &, Location, Value, ValueRange) {});
   op->setAttr(unrollAttrName, getI64IntegerAttr(unroll));
   InsertionGuard guard(*this);
   setInsertionPointToStart(op.getBody());
@@ -202,7 +204,8 @@ Vals Builder::repeat(ValueRange initial, Body<Values(Vals)> test, Body<Values(Va
   auto op = add<scf::WhileOp>(types, initial);
   op.getBefore().takeBody(before);
   InsertionGuard guard(*this);
-  Block *block = createBlock(&op.getAfter(), {}, types, SmallVector<Location>(types.size(), getLoc()));
+  Block *block =
+      createBlock(&op.getAfter(), {}, types, SmallVector<Location>(types.size(), getLoc()));
   add<scf::YieldOp>(body((*this)(block->getArguments())));
   return (*this)(op.getResults());
 }
@@ -241,7 +244,8 @@ void Builder::work(Val count, Body<void(Val)> body) {
   body((*this)(createBlock(&op.getRegion(), {}, getI32Type(), getLoc())->getArgument(0)));
 }
 
-void Builder::role(StringRef title, int64_t warps, int64_t registers, bool solo, Body<void()> body) {
+void Builder::role(StringRef title, int64_t warps, int64_t registers, bool solo,
+                   Body<void()> body) {
   auto op = add<RoleOp>(title, warps, registers, solo, IntegerAttr());
   InsertionGuard guard(*this);
   createBlock(&op.getRegion());

@@ -99,7 +99,8 @@ def Tile_Schedule : Tile_Attr<"Schedule", "schedule"> {
     A work item has `queries * heads` rows and `values` output columns. It visits `keys` keys in a
     step, and multiplies `depth` channels at once. `stages` buffers hold keys and `queryStages`
     hold queries. `resident` channels of the queries stay in registers. With `stagedOutput`,
-    results leave through shared memory.
+    results leave through shared memory. A portable schedule with two `stages` copies the keys while
+    it multiplies the values, and the reverse.
   }];
   let parameters = (ins EnumParameter<Tile_ScheduleKind>:$kind, "int64_t":$queries,
                         "int64_t":$heads, "int64_t":$keys, "int64_t":$depth, "int64_t":$values,

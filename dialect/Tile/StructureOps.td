@@ -4,13 +4,13 @@ def Tile_KernelOp : Tile_Op<"kernel", [IsolatedFromAbove, NoTerminator, NoRegion
                                        SingleBlock, HasParent<"::mlir::ModuleOp">]> {
   let summary = "A kernel; those of a module run in order";
   let description = [{
-    Runs on `blocks` blocks of `warps` warps. Neighbouring kernels with equal `rounds` run together
-    that many times, with `_round` counting. Both are host expressions. `occupancy` blocks must fit
+    Runs on `blocks` blocks of `warps` warps. A kernel and those that `follow` it run
+    together `rounds` times, with `_round` counting. Both are host expressions. `occupancy` blocks must fit
     on a multiprocessor. `shared_bytes` is set by `tile-allocate`.
   }];
   let arguments = (ins StrAttr:$title, ConfinedAttr<I64Attr, [IntPositive, IntMaxValue<32>]>:$warps,
                        StrAttr:$blocks, DefaultValuedStrAttr<StrAttr, "1">:$rounds,
-                       OptionalAttr<Tile_Schedule>:$schedule,
+                       UnitAttr:$follows, OptionalAttr<Tile_Schedule>:$schedule,
                        DefaultValuedAttr<I64Attr, "1">:$occupancy,
                        OptionalAttr<I64Attr>:$shared_bytes);
   let regions = (region SizedRegion<1>:$region);

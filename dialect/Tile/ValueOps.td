@@ -1,6 +1,6 @@
 // Computation on scalars and tiles, and their way to and from global memory.
 
-def Tile_ReadOp : Tile_Op<"read", [Pure, AllTypesMatch<["otherwise", "result"]>]> {
+def Tile_ReadOp : Tile_Op<"read", [Pure]> {
   let summary = "One element of a tensor that this kernel does not write";
   let description = [{
     Gives `otherwise`, and touches nothing, if `condition` is false or an index is out of range.
@@ -10,8 +10,8 @@ def Tile_ReadOp : Tile_Op<"read", [Pure, AllTypesMatch<["otherwise", "result"]>]
                        Tile_Scalar:$otherwise);
   let results = (outs Tile_Scalar:$result);
   let assemblyFormat = [{
-    $tensor `[` $indices `]` `if` $condition `else` $otherwise attr-dict `:` type($tensor) `->`
-    type($result)
+    $tensor `[` $indices `]` `if` $condition `else` $otherwise attr-dict `:` type($tensor) `,`
+    type($otherwise) `->` type($result)
   }];
   let hasVerifier = 1;
 }

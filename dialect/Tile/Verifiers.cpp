@@ -52,7 +52,8 @@ LogicalResult verifyBox(BoxOp op, Value matrix, Value gather) {
     return op.emitOpError("needs a box side from 1 to 1024 for each axis");
   if (gather) {
     int64_t entries = cast<RankedTensorType>(gather.getType()).getDimSize(0);
-    if (llvm::product_of(box.drop_back()) != entries || !llvm::is_contained(box.drop_back(), entries))
+    if (llvm::product_of(box.drop_back()) != entries ||
+        !llvm::is_contained(box.drop_back(), entries))
       return op.emitOpError("gathers ") << entries << " rows, so one row axis must be that long";
   }
   if (!matrix)
@@ -86,8 +87,8 @@ LogicalResult verifyTransfer(Operation *op, Value value, Value buffer) {
 } // namespace
 
 LogicalResult KernelOp::verify() {
-  if (failed(verifyText(*this, getTitle(), prose)) || failed(verifyExpression(*this, getBlocks())) ||
-      failed(verifyExpression(*this, getRounds())))
+  if (failed(verifyText(*this, getTitle(), prose)) ||
+      failed(verifyExpression(*this, getBlocks())) || failed(verifyExpression(*this, getRounds())))
     return failure();
   auto blockWarps = static_cast<int64_t>(getWarps());
   int64_t warps = 0;
@@ -121,9 +122,8 @@ LogicalResult KernelOp::verify() {
            << groups * warpsPerGroup << " warps for its roles, but has " << blockWarps;
   // ptxas accepts a larger sum, and the kernel then waits for ever.
   if (registers > launchRegisters(blockWarps) * groups)
-    return emitOpError("has warpgroups with ")
-           << registers << " registers in sum, but at most " << launchRegisters(blockWarps) * groups
-           << " exist";
+    return emitOpError("has warpgroups with ") << registers << " registers in sum, but at most "
+                                               << launchRegisters(blockWarps) * groups << " exist";
   return success();
 }
 
@@ -158,6 +158,7 @@ LogicalResult ScalarOp::verify() { return verifyExpression(*this, getExpression(
 
 LogicalResult ReadOp::verify() {
   return success(succeeded(verifyIndices(*this, getTensor(), getIndices().size())) &&
+                 succeeded(verifyElement(*this, getTensor().getType(), getOtherwise().getType())) &&
                  succeeded(verifyElement(*this, getTensor().getType(), getType())));
 }
 
@@ -285,9 +286,10 @@ LogicalResult PublishOp::verify() {
 }
 
 LogicalResult CallOp::verify() {
-  return success(succeeded(verifyText(*this, getCallee(), "_")) &&
-                 llvm::all_of(getTemplateArguments().getAsValueRange<StringAttr>(),
-                              [&](StringRef word) { return succeeded(verifyText(*this, word, "_")); }));
+  return success(
+      succeeded(verifyText(*this, getCallee(), "_")) &&
+      llvm::all_of(getTemplateArguments().getAsValueRange<StringAttr>(),
+                   [&](StringRef word) { return succeeded(verifyText(*this, word, "_")); }));
 }
 
 } // namespace sparse_attn::tile

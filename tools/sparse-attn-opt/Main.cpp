@@ -1,5 +1,6 @@
 #include "compiler/Context.h"
 #include "compiler/Passes.h"
+#include "compiler/Pipeline.h"
 #include "compiler/Source.h"
 
 #include "mlir/Support/FileUtilities.h"
@@ -38,6 +39,7 @@ int main(int argc, char **argv) {
   mlir::registerCanonicalizerPass();
   mlir::registerCSEPass();
   registerPasses();
+  registerPipeline();
 
   const auto [inputName, outputName] =
       mlir::registerAndParseCLIOptions(argc, argv, "sparse-attn-opt", registry);

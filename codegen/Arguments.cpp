@@ -1,0 +1,110 @@
+#include "codegen/Arguments.h"
+
+#include <fmt/format.h>
+
+#include <list>
+
+using namespace mlir;
+
+namespace sparse_attn::tile {
+namespace {
+
+using Kind = Plan::Argument::Kind;
+
+struct FieldType {
+  std::string_view type;
+  std::string_view prefix;
+  int bytes;
+};
+
+FieldType fieldType(Kind kind) {
+  switch (kind) {
+  case Kind::TensorMap:
+    return {"TensorMap", "map", 128};
+  case Kind::Address:
+    return {"int64_t", "address", 8};
+  case Kind::Stride:
+    return {"int64_t", "stride", 8};
+  case Kind::Int64:
+    return {"int64_t", "value", 8};
+  case Kind::Float32:
+    return {"float", "value", 4};
+  case Kind::Int32:
+    break;
+  }
+  return {"int32_t", "value", 4};
+}
+
+std::optional<Plan::Argument> argumentOf(Operation *op) {
+  Plan::Argument argument;
+  if (auto scalar = dyn_cast<ScalarOp>(op)) {
+    Type type = scalar.getType();
+    argument.kind = type.isF32() ? Kind::Float32 : Kind::Int64;
+    if (type.isInteger(32))
+      argument.kind = Kind::Int32;
+    argument.value = Expr::parse(scalar.getExpression());
+    return argument;
+  }
+  if (!isa<AddressOp, StrideOp, TensorMapOp>(op))
+    return std::nullopt;
+  auto tensor = op->getOperand(0).getDefiningOp<TensorOp>();
+  if (!tensor)
+    return std::nullopt;
+  argument.tensor = tensor.getTensorName();
+  argument.kind = Kind::Address;
+  if (auto stride = dyn_cast<StrideOp>(op)) {
+    argument.kind = Kind::Stride;
+    argument.axis = static_cast<int>(stride.getAxis());
+  } else if (auto map = dyn_cast<TensorMapOp>(op)) {
+    argument.kind = Kind::TensorMap;
+    argument.box.assign(map.getBox().begin(), map.getBox().end());
+  }
+  return argument;
+}
+
+std::string fieldName(const Plan::Argument &field, size_t index) {
+  return fmt::format("{}{}", fieldType(field.kind).prefix, index);
+}
+
+} // namespace
+
+ArgumentStruct::ArgumentStruct(KernelOp kernel) {
+  std::list<std::pair<Operation *, Plan::Argument>> uses;
+  kernel.walk([&](Operation *op) {
+    if (std::optional<Plan::Argument> argument = argumentOf(op))
+      uses.emplace_back(op, *argument);
+  });
+  // Largest first, so that every field is aligned without padding.
+  uses.sort([](const auto &a, const auto &b) {
+    return fieldType(a.second.kind).bytes > fieldType(b.second.kind).bytes;
+  });
+  auto identity = [](const Plan::Argument &a) {
+    return std::tie(a.kind, a.tensor, a.axis, a.value, a.box);
+  };
+  for (auto &[op, argument] : uses) {
+    auto known = llvm::find_if(
+        fields, [&](const Plan::Argument &field) { return identity(field) == identity(argument); });
+    readers[op] = known - fields.begin();
+    if (known != fields.end())
+      continue;
+    argument.offset = size;
+    size += fieldType(argument.kind).bytes;
+    fields.push_back(argument);
+  }
+  int alignment = fields.empty() ? 1 : std::min(fieldType(fields.front().kind).bytes, 64);
+  size = std::max(llvm::divideCeilSigned(size, alignment) * alignment, 1);
+}
+
+std::string ArgumentStruct::fieldOf(Operation *op) const {
+  auto reader = readers.find(op);
+  return reader == readers.end() ? "" : fieldName(fields[reader->second], reader->second);
+}
+
+std::string ArgumentStruct::definition(StringRef name) const {
+  std::string text = fmt::format("struct {} {{\n", name.str());
+  for (auto [index, field] : llvm::enumerate(fields))
+    text += fmt::format("  {} {};\n", fieldType(field.kind).type, fieldName(field, index));
+  return text + "};";
+}
+
+} // namespace sparse_attn::tile

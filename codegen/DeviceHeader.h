@@ -1,0 +1,24 @@
+#pragma once
+
+#include <compare>
+#include <set>
+#include <string>
+
+namespace sparse_attn {
+
+/// One specialisation of `wgmma_shared` or `wgmma_registers`.
+struct WgmmaForm {
+  /// "bf16" or "f16".
+  std::string type;
+  int columns = 0;
+  bool transposed = false;
+  bool registers = false;
+
+  auto operator<=>(const WgmmaForm &) const = default;
+};
+
+/// The text that precedes the kernels. With SPARSE_ATTN_SIMULATOR defined it leaves out the types
+/// and the PTX wrappers, for the simulator to supply.
+std::string deviceHeader(bool hopper, const std::set<WgmmaForm> &forms);
+
+} // namespace sparse_attn

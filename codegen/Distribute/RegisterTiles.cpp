@@ -1,0 +1,122 @@
+// Elementwise work and reductions on tiles in registers, and exchanges within a warp.
+#include "codegen/Distribute/Thread.h"
+
+using namespace mlir;
+
+namespace sparse_attn::tile {
+namespace {
+
+void lower(Thread &t, MapOp op) {
+  Vals results;
+  for (Value result : op.getResults()) {
+    results.push_back(t.arrayFor(result.getType()));
+    t.mapping.map(result, Value(results.back()));
+  }
+  ArrayRef<int64_t> shape = cast<RankedTensorType>(op.getResult(0).getType()).getShape();
+  Fragment fragment(op.getResult(0));
+  bool isList = shape.size() == 1;
+  bool isNarrow = isList || shape[1] <= 4;
+  Val thread = t.threadId();
+  std::pair<Val, Val> origin = t.origin(fragment, thread);
+  t.unrolled(fragment.elements, [&](Val i) {
+    Val half = isNarrow ? i : i / 2 % 2;
+    Values arguments;
+    if (isList)
+      arguments = {t.listEntry(shape[0], thread)};
+    else if (isNarrow)
+      arguments = {origin.first + half * 8, thread % shape[1]};
+    else
+      arguments = {origin.first + half * 8, origin.second + (i / 4 * 8 + i % 2)};
+    for (Value input : op.getInputs()) {
+      bool isBroadcast = cast<RankedTensorType>(input.getType()).getShape() != shape;
+      arguments.push_back(t.extract(t[input], isBroadcast ? half : i));
+    }
+    t.mapping.map(op.getBody()->getArguments(), arguments);
+    t.lowerBlock(*op.getBody());
+    for (auto [element, array] : llvm::zip_equal(op.getBody()->back().getOperands(), results))
+      t.insert(t[element], array, i);
+  });
+}
+
+void lower(Thread &t, ReduceOp op) {
+  auto combine = [&](Val a, Val b) {
+    return op.getCombiner() == Combiner::Sum ? a + b : maximum(a, b);
+  };
+  Val input = t[op.getInput()];
+  Val result = t.arrayFor(op.getType());
+  int64_t fragments = Fragment(op.getInput()).elements / 4;
+  t.unrolled(2, [&](Val half) {
+    Val total;
+    if (fragments == 0) {
+      total = t.extract(input, half);
+    } else {
+      // Two chains for each row hide the latency of the operation.
+      auto pair = [&](Val i) {
+        return Values{t.extract(input, i * 4 + half * 2), t.extract(input, i * 4 + half * 2 + 1)};
+      };
+      auto step = [&](Val i, const Vals &sofar) {
+        Vals next = t(pair(i));
+        return Values{combine(sofar[0], next[0]), combine(sofar[1], next[1])};
+      };
+      Vals chains = t.loop(t.i32(1), t.i32(fragments), t.i32(1), pair(t.i32(0)), step, 0);
+      total = combine(chains[0], chains[1]);
+    }
+    if (shapeOf(op).columns == 1)
+      for (int64_t mask : {1, 2})
+        total = combine(total, t.shuffleXor(total, mask));
+    t.insert(total, result, half);
+  });
+  t.mapping.map(op.getResult(), Value(result));
+}
+
+void lower(Thread &t, ScaleRowsOp op) {
+  Val tile = t.consume(op.getInput(), op);
+  Val factors = t[op.getFactors()];
+  auto scale = [&] {
+    t.unrolled(Fragment(op.getInput()).elements, [&](Val i) {
+      t.insert(t.extract(tile, i) * t.extract(factors, i / 2 % 2), tile, i);
+    });
+  };
+  if (op.getRarely()) {
+    Val changes = differs(t.extract(factors, 0), 1) | differs(t.extract(factors, 1), 1);
+    t.when(t.call(t.getI1Type(), "any_lane", {}, changes), scale);
+  } else {
+    scale();
+  }
+  t.mapping.map(op.getResult(), Value(tile));
+}
+
+void lower(Thread &t, NarrowOp op) {
+  Val input = t[op.getInput()];
+  Val result = t.arrayFor(op.getType());
+  t.unrolled(Fragment(op.getInput()).elements / 2, [&](Val i) {
+    t.insert(t.compute(t.getI32Type(), "pack", typeWord(op.getType().getElementType()),
+                       {t.extract(input, i * 2), t.extract(input, i * 2 + 1)}),
+             result, i);
+  });
+  t.mapping.map(op.getResult(), Value(result));
+}
+
+void lower(Thread &t, PresenceOp op) {
+  Val present = within(t.extract(t[op.getList()], 0), t[op.getLimit()]);
+  int64_t all = (int64_t{1} << op.getList().getType().getDimSize(0)) - 1;
+  Val bits = t.call(t.getI32Type(), "ballot", {}, present).wideUnsigned() & t.i64(all);
+  t.mapping.map(op.getResult(), Value(bits));
+}
+
+void lower(Thread &t, ShuffleOp op) {
+  t.mapping.map(op.getResult(), Value(t.shuffle(t[op.getValue()], t[op.getLane()])));
+}
+
+void lower(Thread &t, BallotOp op) {
+  t.mapping.map(op.getResult(), Value(t.call(t.getI32Type(), "ballot", {}, t[op.getVote()])));
+}
+
+} // namespace
+
+bool lowerRegisterTile(Thread &t, Operation *op) {
+  return dispatch<MapOp, ReduceOp, ScaleRowsOp, NarrowOp, PresenceOp, ShuffleOp, BallotOp>(
+      op, [&](auto typed) { lower(t, typed); });
+}
+
+} // namespace sparse_attn::tile

@@ -1,0 +1,182 @@
+#include "compiler/TilePasses.h"
+#include "compiler/Tiling/Problem.h"
+#include "dialect/SparseAttn/Shapes.h"
+
+#include <bit>
+#include <numeric>
+
+using namespace mlir;
+
+namespace sparse_attn::tile {
+#define GEN_PASS_DEF_CHOOSESCHEDULEPASS
+#include "compiler/TilePasses.h.inc"
+
+namespace {
+
+int64_t roundUp(int64_t value, int64_t unit) { return llvm::divideCeilSigned(value, unit) * unit; }
+
+/// The fields of a ScheduleAttr, while they are being chosen.
+struct Choice {
+  ScheduleKind kind = ScheduleKind::Portable;
+  int64_t queries = 1;
+  int64_t heads = 1;
+  int64_t keys = 0;
+  int64_t depth = 0;
+  int64_t values = 0;
+  int64_t stages = 2;
+  int64_t queryStages = 1;
+  int64_t resident = 0;
+  bool stagedOutput = false;
+};
+
+class Chooser {
+public:
+  Chooser(ir::AttendOp attend, StringRef arch)
+      : problem(attend), attend(attend), arch(arch), budget(sharedMemoryLimit(arch) - reserved) {}
+
+  Choice choose() {
+    bool gathers = problem.listed || problem.depth > 256 || problem.values > 256;
+    std::string obstacle = hopperObstacle();
+    if (obstacle.empty() && gathers)
+      obstacle = gatherObstacle();
+    if (!obstacle.empty())
+      return portable(obstacle);
+    return gathers ? gatherPipeline() : queryMajor();
+  }
+
+private:
+  /// Shared memory for barriers and per-row values.
+  static constexpr int64_t reserved = 1024;
+
+  int64_t tileBytes(int64_t rows, int64_t columns) const {
+    return rows * roundUp(columns * bytesOf(problem.element), slabBytes);
+  }
+  bool hasRegions() { return !attend.getScore().empty() || problem.hasLeftover; }
+
+  std::string hopperObstacle() {
+    if (arch != "sm_90a")
+      return "the faster schedules need sm_90a";
+    if (problem.element.isF32())
+      return "the faster schedules need bf16 or f16";
+    for (Value operand : {attend.getQuery(), attend.getKey(), attend.getValue()})
+      if (ir::alignmentOf(operand) != Alignment::Vectorised)
+        return "the faster schedules need queries, keys and values with contiguous rows whose "
+               "addresses and sizes are multiples of 16 bytes";
+    return "";
+  }
+
+  std::string gatherObstacle() {
+    std::string subject = problem.listed ? "lists" : "head sizes above 256";
+    if (attend.getKey() != attend.getValue())
+      return subject + " have a faster schedule only in latent attention";
+    if (problem.values % 128 != 0 || problem.values > 512 || problem.depth > problem.values + 64)
+      return subject + " have a faster schedule only for values 128, 256, 384 or 512 wide, with at "
+                       "most 64 more key channels";
+    if (problem.ranged && problem.hasLeftover)
+      return subject + " have a faster schedule only for lists and plain ranges";
+    return "";
+  }
+
+  /// Heads that share their keys fill rows together: fewer queries make a narrower band of keys.
+  void packRows(Choice &choice, int64_t rows) const {
+    choice.heads = problem.leftoverUsesHead ? 1 : std::gcd(problem.groupHeads, warpRows);
+    choice.queries = rows / choice.heads;
+  }
+
+  Choice queryMajor() {
+    constexpr int64_t rows = 128;
+    Choice choice{.kind = ScheduleKind::QueryMajor,
+                  .depth = roundUp(problem.depth, 16),
+                  .values = roundUp(problem.values, 32)};
+    packRows(choice, rows);
+    // A thread holds the output, one tile of scores and one of weights; regions need room too.
+    int64_t registers = hasRegions() ? 176 : 192;
+    auto spare = [&](int64_t keys) {
+      return budget - tileBytes(rows, choice.depth) -
+             choice.stages * (tileBytes(keys, choice.depth) + tileBytes(keys, choice.values));
+    };
+    choice.keys = 128;
+    // Block tables mostly have sides that are powers of two.
+    while (choice.values / 2 + choice.keys * 3 / 4 > registers || spare(choice.keys) < 0)
+      choice.keys -= problem.hasLeftover ? choice.keys / 2 : 16;
+
+    int64_t left = spare(choice.keys);
+    if (left >= tileBytes(rows, choice.depth)) {
+      choice.queryStages = 2;
+      left -= tileBytes(rows, choice.depth);
+    }
+    choice.stagedOutput = left >= tileBytes(rows, choice.values) &&
+                          ir::alignmentOf(attend.getOut()) == Alignment::Vectorised;
+    return choice;
+  }
+
+  Choice gatherPipeline() {
+    // The scorer's 168 registers hold 432 channels of the queries, which makes room for a third
+    // buffer of keys. Regions need some of those registers.
+    int64_t resident = std::min<int64_t>(problem.values, hasRegions() ? 256 : 432);
+    Choice choice{.kind = ScheduleKind::GatherPipeline,
+                  .heads = 64,
+                  .keys = 64,
+                  .depth = roundUp(problem.depth, 64),
+                  .values = problem.values,
+                  .stages = 3,
+                  .resident = resident};
+    int64_t rest = choice.heads * (choice.depth - resident) * bytesOf(problem.element);
+    if (choice.stages * tileBytes(64, choice.values) + 2 * tileBytes(64, 64) + rest > budget)
+      choice.stages = 2;
+    return choice;
+  }
+
+  Choice portable(const std::string &obstacle) {
+    attend.emitRemark("using the portable schedule: ") << obstacle;
+    bool isFloat = problem.element.isF32();
+    int64_t parts = llvm::divideCeilSigned(problem.values, isFloat ? 128 : 256);
+    Choice choice{.depth = roundUp(problem.depth, 16),
+                  .values = roundUp(llvm::divideCeilSigned(problem.values, parts), 32)};
+    choice.keys = problem.listed || isFloat || choice.values > 128 ? 32 : 64;
+    if (problem.listed)
+      choice.heads = std::clamp<int64_t>(
+          static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(problem.sharingHeads))), 16, 64);
+    else
+      packRows(choice, 64);
+    auto bytes = [&] {
+      return tileBytes(choice.queries * choice.heads + choice.keys, choice.depth) +
+             tileBytes(choice.keys, choice.values);
+    };
+    if (bytes() > budget) {
+      choice.depth = 128;
+      choice.stages = 1;
+    }
+    return choice;
+  }
+
+  Problem problem;
+  ir::AttendOp attend;
+  StringRef arch;
+  int64_t budget;
+};
+
+struct ChooseSchedulePass : impl::ChooseSchedulePassBase<ChooseSchedulePass> {
+  void runOnOperation() override {
+    auto choose = [&](ir::AttendOp attend) -> WalkResult {
+      auto program = attend->getParentOfType<ir::ProgramOp>();
+      Value pattern = attend.getPattern();
+      if (!program.getSpecializedAttr() || !pattern ||
+          !isa<ir::RangedOp, ir::ListedOp>(pattern.getDefiningOp()))
+        return attend.emitOpError(
+            "must pass sparse-attn-specialize and sparse-attn-plan-iteration first");
+      std::string arch = program.specialization().arch;
+      Choice c = Chooser(attend, arch).choose();
+      attend->setAttr(scheduleAttrName,
+                      ScheduleAttr::get(&getContext(), c.kind, c.queries, c.heads, c.keys, c.depth,
+                                        c.values, c.stages, c.queryStages, c.resident,
+                                        c.stagedOutput));
+      return WalkResult::advance();
+    };
+    if (getOperation().walk(choose).wasInterrupted())
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace sparse_attn::tile

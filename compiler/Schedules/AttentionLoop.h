@@ -1,0 +1,54 @@
+#pragma once
+
+#include "compiler/Schedules/Slicer.h"
+
+namespace sparse_attn::tile {
+
+/// The phases of a sequential attention kernel, found by their data flow:
+///
+///     work(item):
+///       queries = load
+///       for step, carrying the output and the softmax's state:
+///         scores = mma(queries, load keys)
+///         ...
+///         output = mma(weights, values, rescale(output))
+///       ... normalise(output) ...; stores
+struct AttentionLoop {
+  /// Reports what is missing.
+  static std::optional<AttentionLoop> match(KernelOp kernel);
+
+  KernelOp kernel;
+  WorkOp work;
+  mlir::scf::ForOp loop;
+  LoadOp queries;
+  LoadOp keys;
+  /// Null if the values are a slice of the keys.
+  LoadOp values;
+  MmaOp scores;
+  MmaOp accumulate;
+  ScaleRowsOp rescale;
+  ScaleRowsOp normalise;
+  llvm::SmallVector<StoreOp> stores;
+
+  mlir::Value weights() { return accumulate.getA(); }
+  // The loop carries the output first; the rest is the softmax's state.
+  mlir::Value firstOutput() { return loop.getInitArgs().front(); }
+  mlir::ValueRange firstState() { return loop.getInitArgs().drop_front(); }
+  mlir::ValueRange stateBefore() { return mlir::ValueRange(loop.getRegionIterArgs()).drop_front(); }
+  mlir::ValueRange stateAfter() { return loop.getYieldedValues().drop_front(); }
+  mlir::ValueRange lastState() { return loop.getResults().drop_front(); }
+
+  /// Slicers for a work item, and for one of its steps.
+  Slicer atItem(Builder &b, mlir::Value item);
+  Slicer atStep(Slicer item, mlir::Value step);
+  Val items(Builder &b) { return Slicer(b, kernel)(work.getCount()); }
+
+  /// Adds an empty kernel after this one, with a block for each multiprocessor, and moves into it.
+  void startPersistentKernel(Builder &b, llvm::StringRef title, int64_t warps);
+};
+
+void applyPortable(KernelOp kernel, std::optional<AttentionLoop> prefetched);
+mlir::LogicalResult applyQueryMajor(AttentionLoop &attention);
+mlir::LogicalResult applyGatherPipeline(AttentionLoop &attention);
+
+} // namespace sparse_attn::tile

@@ -1,0 +1,241 @@
+// The gather pipeline, for latent attention over lists. The warpgroups split the work by stage:
+//
+//   gather  ->  scores and softmax  ->  two accumulators, with half of the columns each
+//
+// Most of the queries live in the scorer's registers, which frees shared memory for a third buffer.
+// They arrive in the same stream as the keys: queries, step 0, step 1, ..., the next queries. Each
+// tile of the stream has a main buffer for the value columns, and a side buffer for the remaining
+// key columns, which its weights overwrite once the scores are done.
+#include "compiler/Schedules/AttentionLoop.h"
+
+using namespace mlir;
+
+namespace sparse_attn::tile {
+namespace {
+
+class GatherPipeline {
+public:
+  GatherPipeline(AttentionLoop &a, PresenceOp presence)
+      : a(a), presence(presence), schedule(a.kernel.getScheduleAttr()),
+        b(a.kernel.getLoc(), a.kernel.getContext()), mainColumns(schedule.getValues()),
+        sideColumns(schedule.getDepth() - mainColumns), resident(schedule.getResident()) {}
+
+  void build() {
+    a.startPersistentKernel(b, "attention, gather pipeline", 4 * warpsPerGroup);
+    auto [rows, depth, element] = shapeOf(a.queries);
+    int64_t keys = schedule.getKeys();
+    mains = b.alloc(schedule.getStages(), {keys, mainColumns, element});
+    sides = b.alloc(sideSlots, {rows, keys, element});
+    if (depth > resident)
+      restOfQueries = b.alloc(1, {rows, depth - resident, element});
+    present = b.alloc(schedule.getStages(), {2, 1, b.getI32Type()});
+    factors = b.alloc(sideSlots, {rows, 1, b.getF32Type()});
+    inverses = b.alloc(1, {rows, 1, b.getF32Type()});
+    mainRing = channel(schedule.getStages());
+    sideRing = channel(sideSlots);
+    factorsReady = b.make<HandoffOp>(sideSlots, IntegerAttr(), IntegerAttr());
+    weightsReady = b.make<HandoffOp>(sideSlots, IntegerAttr(), IntegerAttr());
+
+    // Each role takes what it needs, in units of 8, and the gather gets the rest.
+    constexpr int64_t accumulators = 160;
+    constexpr int64_t scorer = 168;
+    int64_t spare = 4 * launchRegisters(4 * warpsPerGroup) - 2 * accumulators - scorer;
+    b.role("Accumulators", 2 * warpsPerGroup, accumulators, /*solo=*/false,
+           [&] { forEachItem(&GatherPipeline::accumulate); });
+    b.role("Scorer", warpsPerGroup, scorer, false, [&] { forEachItem(&GatherPipeline::score); });
+    b.role("Gather", warpsPerGroup, spare, false, [&] {
+      forEachItem(&GatherPipeline::gather);
+      b.add<CopyWaitOp>();
+    });
+  }
+
+private:
+  static constexpr int64_t sideSlots = 2;
+
+  Value channel(int64_t slots) {
+    return b.make<ChannelOp>(slots, IntegerAttr(), IntegerAttr(), IntegerAttr());
+  }
+  void forEachItem(void (GatherPipeline::*body)(Slicer &)) {
+    b.work(a.items(b), [&](Val index) {
+      Slicer item = a.atItem(b, index);
+      (this->*body)(item);
+    });
+  }
+  Val steps(Slicer &item) { return b.uniform(item(a.loop.getUpperBound())); }
+
+  /// With no side columns, the side ring still says when the weights' buffer is free.
+  void send(Slicer &slicer, LoadOp load, Eviction eviction) {
+    Value slot = b.make<AcquireOp>(mainRing);
+    if (load.getGather())
+      b.add<PublishOp>(slicer(load.getGather()), slicer(presence.getLimit()),
+                       b.view(present, slot));
+    slicer.copy(load, b.view(mains, slot), eviction);
+    b.add<CommitOp>(mainRing, slot, /*stores=*/true);
+
+    // The side has only half a step to arrive.
+    if (sideColumns > 0)
+      slicer.prefetch(load, mainColumns, sideColumns);
+    slot = b.make<AcquireOp>(sideRing);
+    if (sideColumns > 0)
+      slicer.copy(load, b.view(sides, slot), eviction, mainColumns);
+    b.add<CommitOp>(sideRing, slot);
+  }
+
+  /// Each list is read one tile ahead.
+  void gather(Slicer &item) {
+    auto listAt = [&](Val step) { return a.atStep(item, step)(a.keys.getGather()); };
+    Value first = listAt(b.i32(0));
+    send(item, a.queries, Eviction::First);
+    b.loop(b.i32(0), steps(item), b.i32(1), first, [&](Val step, Vals list) {
+      Value next = listAt(step + 1);
+      Slicer current = a.atStep(item, step).bind(a.keys.getGather(), list[0]);
+      send(current, a.keys, Eviction::Last);
+      return Values{next};
+    });
+  }
+
+  /// Gives the resident columns, and moves the others to their own buffer.
+  Value takeQueries() {
+    b.comment("Queries");
+    auto keep = [&](Value from, int64_t column) {
+      b.add<PutOp>(b.get(from),
+                   b.view(restOfQueries, b.i32(0), column - resident, shapeOf(from).columns));
+    };
+    Value main = b.make<WaitOp>(mainRing);
+    if (mainColumns > resident)
+      keep(b.view(mains, main, resident), resident);
+    Value registers = b.get(b.view(mains, main, 0, resident));
+    Value side = b.make<WaitOp>(sideRing);
+    if (sideColumns > 0)
+      keep(b.view(sides, side), mainColumns);
+    b.add<FenceOp>();
+    b.add<SyncOp>();
+    b.add<ReleaseOp>(mainRing, main, /*alone=*/true);
+    b.add<ReleaseOp>(sideRing, side, /*alone=*/true);
+    return registers;
+  }
+
+  void score(Slicer &item) {
+    Value queries = takeQueries();
+    // Carries the side slot of the step before, then the softmax's state.
+    auto oneStep = [&](Val index, Vals carried) {
+      Slicer step = a.atStep(item, index);
+      b.comment("Queries times keys");
+      Value main = b.make<WaitOp>(mainRing);
+      // For these keys, and for the weights of the step before.
+      b.add<FenceOp>();
+      Value scores = b.mma(queries, b.view(mains, main, 0, resident), {}, true, /*async=*/true);
+      auto multiplyRest = [&](Value keys, int64_t column) {
+        Value rest = b.view(restOfQueries, b.i32(0), column - resident, shapeOf(keys).columns);
+        scores = b.mma(rest, keys, scores, /*transposed=*/true, /*async=*/true);
+      };
+      if (mainColumns > resident)
+        multiplyRest(b.view(mains, main, resident), resident);
+      Value side;
+      if (sideColumns > 0) {
+        side = b.make<WaitOp>(sideRing);
+        b.add<FenceOp>();
+        multiplyRest(b.view(sides, side), mainColumns);
+      }
+      b.add<MmaCommitOp>();
+      // Handed on only now, the earlier weights are multiplied under this step's softmax.
+      b.when(index > 0, [&] { b.add<SignalOp>(weightsReady, carried[0]); });
+      step.bind(presence.getResult(), b.make<GetOp>(b.getI64Type(), b.view(present, main)));
+      step.bind(a.scores.getResult(), b.make<MmaWaitOp>(scores, 0));
+
+      b.comment("Softmax");
+      step.bind(a.stateBefore(), Values(ArrayRef(carried).drop_front()));
+      Value rescale = step(a.rescale.getFactors());
+      // Before the side is overwritten, no warp may still read keys or earlier weights from it.
+      if (side)
+        b.add<SyncOp>();
+      else
+        side = b.make<WaitOp>(sideRing);
+      // The factors go ahead, so that the product can start the moment it is released.
+      b.add<PutOp>(rescale, b.view(factors, side));
+      b.add<SignalOp>(factorsReady, side);
+      Values next{side};
+      next.append(step(a.stateAfter()));
+      b.add<PutOp>(step(a.weights()), b.view(sides, side));
+      return next;
+    };
+    Values initial{b.i32(0)};
+    initial.append(item(a.firstState()));
+    Vals last = b.loop(b.i32(0), steps(item), b.i32(1), initial, oneStep);
+
+    b.comment("Results");
+    item.bind(a.lastState(), Values(ArrayRef(last).drop_front()));
+    b.add<PutOp>(item(a.normalise.getFactors()), inverses);
+    b.add<FenceOp>();
+    b.add<SignalOp>(weightsReady, last[0]);
+    for (StoreOp store : ArrayRef(a.stores).drop_front())
+      item.emit(store);
+  }
+
+  void accumulate(Slicer &item) {
+    // The queries' tile is the scorer's alone.
+    b.add<AdvanceOp>(mainRing);
+    b.add<AdvanceOp>(sideRing);
+    Val count = steps(item);
+    auto oneStep = [&](Val index, Vals carried) {
+      Value main = b.make<AdvanceOp>(mainRing);
+      Value side = b.make<AdvanceOp>(sideRing);
+      b.add<AwaitOp>(factorsReady, side);
+      Slicer step = a.atStep(item, index).bind(a.rescale.getInput(), carried[0]);
+      Value output =
+          step.bind(a.rescale.getFactors(), b.get(b.view(factors, side)))(a.rescale.getResult());
+      b.add<AwaitOp>(weightsReady, side);
+      b.comment("Weights times values");
+      output = b.mma(b.view(sides, side), b.view(mains, main), output, false, /*async=*/true);
+      b.add<MmaCommitOp>();
+      // Once the last tile is released, the next item may overwrite the inverses.
+      Value inverse = b.either(
+          equal(index + 1, count), [&] { return Values{b.get(inverses)}; },
+          [&] { return Values{b.splat({schedule.getRows(), 1}, 0)}; })[0];
+      output = b.make<MmaWaitOp>(output, 0);
+      b.add<ReleaseOp>(mainRing, main);
+      b.add<ReleaseOp>(sideRing, side);
+      return Values{output, inverse};
+    };
+    Vals last = b.loop(b.i32(0), count, b.i32(1),
+                       {item(a.firstOutput()), b.splat({schedule.getRows(), 1}, 0)}, oneStep);
+    b.comment("Results");
+    item.bind(a.loop.getResult(0), last[0]).bind(a.normalise.getFactors(), last[1]);
+    item.emit(a.stores.front());
+  }
+
+  AttentionLoop &a;
+  PresenceOp presence;
+  ScheduleAttr schedule;
+  Builder b;
+  int64_t mainColumns;
+  int64_t sideColumns;
+  int64_t resident;
+  // Buffers.
+  Value mains;
+  Value sides;
+  Value restOfQueries;
+  Value present;
+  Value factors;
+  Value inverses;
+  // Channels and hand-offs.
+  Value mainRing;
+  Value sideRing;
+  Value factorsReady;
+  Value weightsReady;
+};
+
+} // namespace
+
+LogicalResult applyGatherPipeline(AttentionLoop &attention) {
+  auto presences = attention.loop.getOps<PresenceOp>();
+  if (attention.values || !attention.keys.getGather() || !llvm::hasSingleElement(presences) ||
+      attention.stores.empty())
+    return attention.kernel.emitOpError("needs gathered keys, their tile.presence, values that are "
+                                        "a slice of them and a store to be a gather pipeline");
+  GatherPipeline(attention, *presences.begin()).build();
+  attention.kernel.erase();
+  return success();
+}
+
+} // namespace sparse_attn::tile

@@ -1,0 +1,71 @@
+// The portable schedule: all warps copy, wait and multiply together. It changes a kernel in place.
+#include "compiler/Schedules/AttentionLoop.h"
+
+using namespace mlir;
+
+namespace sparse_attn::tile {
+namespace {
+
+/// Also tells that every warp has finished with the buffers that it read before.
+void awaitCopies(Builder &b) {
+  b.add<CopyWaitOp>();
+  b.add<SyncOp>();
+}
+
+/// The values arrive under the scores, and the next keys under the product with the values.
+void overlapCopies(Builder &b, AttentionLoop &a, const DenseMap<Operation *, Value> &buffers) {
+  auto copy = [&](LoadOp load, Value step) {
+    a.atStep(Slicer(b, a.loop), step).copy(load, buffers.lookup(load), Eviction::Normal);
+  };
+  Val step = b(a.loop.getInductionVar());
+  b.setInsertionPoint(a.loop);
+  b.add<SyncOp>();
+  copy(a.queries, step);
+  copy(a.keys, a.loop.getLowerBound());
+
+  b.setInsertionPoint(a.scores);
+  awaitCopies(b);
+  copy(a.values, step);
+  b.comment("Scores and softmax");
+
+  b.setInsertionPoint(a.accumulate);
+  awaitCopies(b);
+  Val next = step + 1;
+  b.when(next < b(a.loop.getUpperBound()), [&] { copy(a.keys, next); });
+  b.comment("Weights times values");
+}
+
+} // namespace
+
+void applyPortable(KernelOp kernel, std::optional<AttentionLoop> prefetched) {
+  Builder b(kernel.getLoc(), kernel.getContext());
+  SmallVector<LoadOp> loads;
+  kernel.walk([&](LoadOp load) { loads.push_back(load); });
+  DenseMap<Operation *, Value> buffers;
+  b.setInsertionPointToStart(kernel.getBody());
+  for (LoadOp load : loads)
+    buffers[load] = b.alloc(1, shapeOf(load));
+
+  if (prefetched)
+    overlapCopies(b, *prefetched, buffers);
+  for (LoadOp load : loads) {
+    Value buffer = buffers.lookup(load);
+    if (!prefetched ||
+        !llvm::is_contained({prefetched->queries, prefetched->keys, prefetched->values}, load)) {
+      b.setInsertionPoint(load);
+      b.add<SyncOp>();
+      Slicer(b, load).copy(load, buffer, Eviction::Normal);
+      awaitCopies(b);
+    }
+    for (OpOperand &use : llvm::make_early_inc_range(load->getUses())) {
+      b.setInsertionPoint(use.getOwner());
+      bool readsBuffers = isa<MmaOp>(use.getOwner()) && use.getOperandNumber() < 2;
+      use.set(readsBuffers ? buffer : b.get(buffer));
+    }
+    load.erase();
+  }
+  if (kernel.getScheduleAttr())
+    kernel.setTitle("attention, portable");
+}
+
+} // namespace sparse_attn::tile

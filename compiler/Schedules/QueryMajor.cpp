@@ -1,0 +1,252 @@
+// The query-major schedule. Three single threads feed TMA: one takes work items from a counter and
+// loads their queries, one loads keys and one values. Each consumer warpgroup has 64 rows.
+//
+// A consumer issues the scores of step j together with the output product of step j - 1, so its
+// softmax runs under that product; and the warpgroups take turns to issue, so it also runs under
+// the others' products. This goes on across work items, whose boundaries leave no gap.
+#include "compiler/Schedules/AttentionLoop.h"
+
+using namespace mlir;
+
+namespace sparse_attn::tile {
+namespace {
+
+/// Buffers with the channel that guards them.
+struct Ring {
+  Ring() = default;
+  Ring(Builder &b, int64_t slots, MatrixShape shape)
+      : buffers(b.alloc(slots, shape)),
+        channel(b.make<ChannelOp>(slots, IntegerAttr(), IntegerAttr(), IntegerAttr())) {}
+
+  Value buffers;
+  Value channel;
+};
+
+/// What a consumer carries from step to step. `weights` are not yet in `output`.
+struct Progress {
+  Value output;
+  Value weights;
+  Values state;
+
+  static Progress from(ArrayRef<Val> values) {
+    return {values[0], values[1], Values(values.drop_front(2))};
+  }
+  Values after(Values others) const {
+    others.append({output, weights});
+    others.append(state);
+    return others;
+  }
+};
+
+/// An async product, and the slot of the buffer that it reads.
+struct Issued {
+  Value product;
+  Value slot;
+};
+
+class QueryMajor {
+public:
+  explicit QueryMajor(AttentionLoop &a)
+      : a(a), schedule(a.kernel.getScheduleAttr()), b(a.kernel.getLoc(), a.kernel.getContext()),
+        groups(schedule.getRows() / 64) {}
+
+  void build() {
+    a.startPersistentKernel(b, "attention, query-major", (groups + 1) * warpsPerGroup);
+    items = Ring(b, 2, {1, 1, b.getI32Type()});
+    queries = Ring(b, schedule.getQueryStages(), shapeOf(a.queries));
+    keys = Ring(b, schedule.getStages(), shapeOf(a.keys));
+    values = Ring(b, schedule.getStages(), shapeOf(a.values));
+    turns = b.make<HandoffOp>(groups, IntegerAttr(), IntegerAttr());
+    if (schedule.getStagedOutput())
+      staging = b.alloc(1, shapeOf(a.stores.front().getValue()));
+
+    int64_t few = groups == 2 ? 40 : 32;
+    int64_t many =
+        (launchRegisters((groups + 1) * warpsPerGroup) * (groups + 1) - few) / groups / 8 * 8;
+    b.role("Consumers", groups * warpsPerGroup, many, /*solo=*/false, [&] { consume(); });
+    b.role("Takes work items and loads queries", 1, few, true, [&] { dealItems(); });
+    b.role("Loads keys", 1, few, true, [&] { streamTiles(a.keys, keys); });
+    b.role("Loads values", 1, few, true, [&] { streamTiles(a.values, values); });
+  }
+
+private:
+  void send(Slicer &slicer, LoadOp load, const Ring &ring, Eviction eviction) {
+    // The box may depend on a read, which should not wait for the slot.
+    slicer(load.getIndices());
+    Value slot = b.make<AcquireOp>(ring.channel);
+    CopyOp copy = slicer.copy(load, b.view(ring.buffers, slot), eviction);
+    copy.getChannelMutable().assign(ring.channel);
+    copy.getSlotMutable().assign(slot);
+    b.add<CommitOp>(ring.channel, slot);
+  }
+
+  /// A block starts on the item with its own number. An item past the last one ends every role.
+  void dealItems() {
+    Value counter =
+        b.tensor("_tickets", b.getI32Type(), {1}, Strides::Contiguous, /*cleared=*/true);
+    auto announce = [&](Vals next) {
+      b.add<PutOp>(next[0], b.view(items.buffers, next[1]));
+      b.add<CommitOp>(items.channel, next[1]);
+      return Values{next[0] < a.items(b), next[0]};
+    };
+    auto serve = [&](Vals item) {
+      Slicer slicer = a.atItem(b, item[0]);
+      send(slicer, a.queries, queries, Eviction::First);
+      Value slot = b.make<AcquireOp>(items.channel);
+      return Values{b.make<TicketOp>(counter) + b.id(Id::Blocks), slot};
+    };
+    b.repeat({b.id(Id::Block), b.make<AcquireOp>(items.channel)}, announce, serve);
+  }
+
+  /// The next item, and its slot.
+  std::pair<Val, Val> receiveItem() {
+    Val slot = b.make<WaitOp>(items.channel);
+    return {b.make<GetOp>(b.getI32Type(), b.view(items.buffers, slot)), slot};
+  }
+
+  void streamTiles(LoadOp load, const Ring &ring) {
+    auto receive = [&](const Vals &) {
+      auto [item, slot] = receiveItem();
+      b.add<ReleaseOp>(items.channel, slot);
+      return Values{item < a.items(b), item};
+    };
+    auto serve = [&](Vals item) {
+      Slicer slicer = a.atItem(b, item[0]);
+      b.loop(b.i32(0), slicer(a.loop.getUpperBound()), b.i32(1), [&](Val step) {
+        Slicer inner = a.atStep(slicer, step);
+        send(inner, load, ring, Eviction::Normal);
+      });
+      return Values{};
+    };
+    b.repeat({}, receive, serve);
+  }
+
+  void passTurn() { b.add<SignalOp>(turns, (b.id(Id::Warpgroup) + 1) % groups); }
+
+  Issued issueScores(Slicer &step, Value querySlot) {
+    // Reads start before the waits, and are needed only after them.
+    for (ReadOp read : a.loop.getOps<ReadOp>())
+      step(read.getResult());
+    Value slot = b.make<WaitOp>(keys.channel);
+    b.add<AwaitOp>(turns, b.id(Id::Warpgroup));
+    b.comment("Queries times keys");
+    Value product = b.mma(b.view(queries.buffers, querySlot), b.view(keys.buffers, slot), {},
+                          /*transposed=*/true, /*async=*/true);
+    b.add<MmaCommitOp>();
+    return {product, slot};
+  }
+
+  Issued issueOutput(const Progress &progress) {
+    Value slot = b.make<WaitOp>(values.channel);
+    b.comment("Weights times values");
+    Value product = b.mma(progress.weights, b.view(values.buffers, slot), progress.output,
+                          /*transposed=*/false, /*async=*/true);
+    b.add<MmaCommitOp>();
+    return {product, slot};
+  }
+
+  Value complete(const Issued &issued, const Ring &ring, int64_t pending) {
+    Value product = b.make<MmaWaitOp>(issued.product, pending);
+    b.add<ReleaseOp>(ring.channel, issued.slot);
+    return product;
+  }
+
+  /// The scores and softmax of `step`, over the output product of `earlier` if there is one.
+  /// The result's output is that product, not yet rescaled.
+  Progress advance(Slicer &step, Value querySlot, ValueRange state, const Progress *earlier) {
+    Issued scores = issueScores(step, querySlot);
+    Issued output = earlier ? issueOutput(*earlier) : Issued();
+    passTurn();
+    step.bind(a.scores.getResult(), complete(scores, keys, earlier ? 1 : 0));
+    b.comment("Softmax");
+    Progress next;
+    next.state = step.bind(a.stateBefore(), state)(a.stateAfter());
+    // The weights' registers are busy until the earlier product is done.
+    if (earlier)
+      next.output = complete(output, values, 0);
+    next.weights = step(a.weights());
+    return next;
+  }
+
+  /// The first step of an item; `earlier` is the end of the item before it.
+  std::pair<Value, Progress> begin(Val item, const Progress *earlier) {
+    Value querySlot = b.make<WaitOp>(queries.channel);
+    Slicer step = a.atStep(a.atItem(b, item), b.i32(0));
+    return {querySlot, advance(step, querySlot, step(a.firstState()), earlier)};
+  }
+
+  void finish(Val item, Value output, ValueRange state) {
+    b.comment("Results");
+    Slicer slicer = a.atItem(b, item);
+    slicer.bind(a.loop.getResult(0), output).bind(a.lastState(), state);
+    for (StoreOp store : a.stores) {
+      auto copy = cast<StoreOp>(slicer.emit(store));
+      if (staging && store == a.stores.front())
+        copy.getStagingMutable().assign(staging);
+    }
+  }
+
+  void consume() {
+    b.when(equal(b.id(Id::Warpgroup), groups - 1), [&] { passTurn(); });
+    auto emptyOutput = [&] { return Slicer(b, a.kernel)(a.firstOutput()); };
+
+    // Takes the item, its slot, its queries' slot and the progress after its first step.
+    auto remainingSteps = [&](Vals in) {
+      Slicer item = a.atItem(b, in[0]);
+      auto oneStep = [&](Val index, const Vals &carried) {
+        Progress progress = Progress::from(carried);
+        Slicer step = a.atStep(item, index);
+        Progress next = advance(step, in[2], progress.state, &progress);
+        next.output = step.bind(a.rescale.getInput(), next.output)(a.rescale.getResult());
+        return next.after({});
+      };
+      Vals last = b.loop(b.i32(1), b.uniform(item(a.loop.getUpperBound())), b.i32(1),
+                         Progress::from(ArrayRef(in).drop_front(3)).after({}), oneStep);
+      b.add<ReleaseOp>(queries.channel, in[2]);
+      b.add<ReleaseOp>(items.channel, in[1]);
+      auto [next, slot] = receiveItem();
+      next = b.uniform(next);
+      return Progress::from(last).after({next < a.items(b), in[0], next, slot});
+    };
+    // Takes the finished item, the next one, its slot, and the progress of the finished one.
+    auto crossBoundary = [&](Vals in) {
+      Progress earlier = Progress::from(ArrayRef(in).drop_front(3));
+      auto [querySlot, next] = begin(in[1], &earlier);
+      finish(in[0], next.output, earlier.state);
+      next.output = emptyOutput();
+      return next.after({in[1], in[2], querySlot});
+    };
+
+    Val slot = receiveItem().second;
+    auto [querySlot, first] = begin(b.id(Id::Block), nullptr);
+    first.output = emptyOutput();
+    Vals end =
+        b.repeat(first.after({b.id(Id::Block), slot, querySlot}), remainingSteps, crossBoundary);
+    Progress last = Progress::from(ArrayRef(end).drop_front(3));
+    finish(end[0], complete(issueOutput(last), values, 0), last.state);
+  }
+
+  AttentionLoop &a;
+  ScheduleAttr schedule;
+  Builder b;
+  int64_t groups;
+  Ring items;
+  Ring queries;
+  Ring keys;
+  Ring values;
+  Value turns;
+  Value staging;
+};
+
+} // namespace
+
+LogicalResult applyQueryMajor(AttentionLoop &attention) {
+  if (!attention.values || attention.keys.getGather() || attention.stores.empty())
+    return attention.kernel.emitOpError(
+        "needs consecutive keys, values of their own and a store to be query-major");
+  QueryMajor(attention).build();
+  attention.kernel.erase();
+  return success();
+}
+
+} // namespace sparse_attn::tile

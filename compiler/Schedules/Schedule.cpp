@@ -1,0 +1,42 @@
+#include "compiler/Schedules/AttentionLoop.h"
+#include "compiler/TilePasses.h"
+
+using namespace mlir;
+
+namespace sparse_attn::tile {
+#define GEN_PASS_DEF_SCHEDULEPASS
+#include "compiler/TilePasses.h.inc"
+
+namespace {
+
+LogicalResult applySchedule(KernelOp kernel) {
+  if (!kernel.walk([](LoadOp) { return WalkResult::interrupt(); }).wasInterrupted())
+    return success();
+  ScheduleAttr schedule = kernel.getScheduleAttr();
+  if (!schedule || (schedule.getKind() == ScheduleKind::Portable && schedule.getStages() == 1)) {
+    applyPortable(kernel, std::nullopt);
+    return success();
+  }
+  std::optional<AttentionLoop> attention = AttentionLoop::match(kernel);
+  if (!attention)
+    return failure();
+  if (schedule.getKind() == ScheduleKind::QueryMajor)
+    return applyQueryMajor(*attention);
+  if (schedule.getKind() == ScheduleKind::GatherPipeline)
+    return applyGatherPipeline(*attention);
+  if (!attention->values)
+    return kernel.emitOpError("needs values of their own to be portable");
+  applyPortable(kernel, attention);
+  return success();
+}
+
+struct SchedulePass : impl::SchedulePassBase<SchedulePass> {
+  void runOnOperation() override {
+    for (KernelOp kernel : llvm::to_vector(getOperation().getOps<KernelOp>()))
+      if (failed(applySchedule(kernel)))
+        signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace sparse_attn::tile

@@ -1,0 +1,61 @@
+#include "compiler/Schedules/Slicer.h"
+
+#include <mlir/Transforms/RegionUtils.h>
+
+using namespace mlir;
+
+namespace sparse_attn::tile {
+
+Slicer &Slicer::bind(Value original, Value replacement) {
+  mapping.map(original, replacement);
+  return *this;
+}
+
+Slicer &Slicer::bind(ValueRange originals, ValueRange replacements) {
+  mapping.map(originals, replacements);
+  return *this;
+}
+
+Val Slicer::operator()(Value original) {
+  if (!original)
+    return {};
+  // A block argument that was never bound stays as it is, for the verifier to report.
+  Operation *op = original.getDefiningOp();
+  if (!mapping.contains(original) && op && scope->isProperAncestor(op))
+    emit(op);
+  return (*b)(mapping.lookupOrDefault(original));
+}
+
+Values Slicer::operator()(ValueRange originals) {
+  return llvm::map_to_vector(originals, [&](Value original) { return Value((*this)(original)); });
+}
+
+Operation *Slicer::emit(Operation *op) {
+  (*this)(op->getOperands());
+  visitUsedValuesDefinedAbove(op->getRegions(), [&](OpOperand *use) { (*this)(use->get()); });
+  return b->clone(*op, mapping);
+}
+
+std::pair<Values, SmallVector<int64_t>> Slicer::columnsOf(LoadOp load, int64_t first,
+                                                          int64_t columns) {
+  Values indices = (*this)(load.getIndices());
+  indices.back() = (*b)(indices.back()) + first;
+  SmallVector<int64_t> box(load.getBox());
+  box.back() = columns;
+  return {indices, box};
+}
+
+CopyOp Slicer::copy(LoadOp load, Value buffer, Eviction eviction, int64_t first) {
+  auto [indices, box] = columnsOf(load, first, shapeOf(buffer).columns);
+  Value tensor = (*this)(load.getTensor());
+  return b->add<CopyOp>(tensor, indices, box, (*this)(load.getGather()), buffer, Value(), Value(),
+                        eviction);
+}
+
+void Slicer::prefetch(LoadOp load, int64_t first, int64_t columns) {
+  auto [indices, box] = columnsOf(load, first, columns);
+  Value tensor = (*this)(load.getTensor());
+  b->add<PrefetchOp>(tensor, indices, box, (*this)(load.getGather()));
+}
+
+} // namespace sparse_attn::tile

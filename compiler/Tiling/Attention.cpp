@@ -1,0 +1,205 @@
+// Attention as a sequential loop with an online softmax, in units of log2.
+#include "compiler/Tiling/BlockList.h"
+#include "compiler/Tiling/Import.h"
+#include "compiler/Tiling/Kernels.h"
+#include "compiler/Tiling/Traversal.h"
+#include "dialect/SparseAttn/Shapes.h"
+
+using namespace mlir;
+
+namespace sparse_attn::tile {
+namespace {
+
+/// A row's reference point moves only when a score beats it by this much. Weights then reach 2^8,
+/// which costs no accuracy, and most steps need not rescale the output.
+constexpr double slack = 8;
+
+/// CUDA's tanhf is three times as long as this, whose absolute error is about 1e-7.
+void shortenTanh(Builder &b, Operation *within) {
+  OpBuilder::InsertionGuard guard(b);
+  within->walk([&](math::TanhOp op) {
+    b.setInsertionPoint(op);
+    Val x = b(op.getOperand());
+    Val square = x * x;
+    Val large = fused(fastReciprocal(fastExp2(x * (2 * log2e)) + 1), x.like(-2), x.like(1));
+    // Near 0 that error would be large beside the result, and a cap multiplies it.
+    op.replaceAllUsesWith(
+        select(square < 1.0 / 256, fused(square * x, x.like(-1.0 / 3), x), large));
+    op.erase();
+  });
+}
+
+class ItemBuilder {
+public:
+  ItemBuilder(Builder &b, const Problem &problem, ScheduleAttr schedule, const WorkItem &item)
+      : b(b), problem(problem), attend(problem.attend), schedule(schedule), item(item),
+        rows(schedule.getRows()) {}
+
+  void build(const Traversal &traversal) {
+    if (schedule.getDepth() >= problem.depth)
+      queries = loadQueries(b.i32(0));
+    // The reference point starts finite, so that a row with no key yet makes no NaN.
+    Values initial{b.splat({rows, schedule.getValues()}, 0),
+                   b.splat({rows, 1}, std::numeric_limits<float>::lowest()), b.splat({rows, 4}, 0)};
+    Vals last = b.loop(b.i32(0), traversal.steps, b.i32(1), initial, [&](Val step, Vals state) {
+      return accumulate(traversal.tileAt(step), state[0], state[1], state[2]);
+    });
+    finish(last[0], last[1], last[2]);
+  }
+
+private:
+  Val load(Value tensor, ValueRange indices, ArrayRef<int64_t> box, Val list) {
+    auto type =
+        RankedTensorType::get({llvm::product_of(box.drop_back()), box.back()}, problem.element);
+    return b.make<LoadOp>(type, importTensor(b, tensor), indices, box, list);
+  }
+
+  Val loadQueries(Val column) {
+    return load(attend.getQuery(), {item.batch, item.firstQuery, item.firstHead, column},
+                {1, schedule.getQueries(), schedule.getHeads(), schedule.getDepth()}, {});
+  }
+
+  Val loadKeyRows(Value tensor, const KeyTile &tile, Val column, int64_t columns) {
+    std::vector<Expr> shape = ir::tensorInfo(tensor).shape;
+    if (shape.size() == 3)
+      return load(tensor, {item.batch, tile.first, column}, {1, schedule.getKeys(), columns},
+                  tile.list);
+    Val head = item.firstHead / (problem.heads / shape[2].constantInteger().value_or(1));
+    return load(tensor, {item.batch, tile.first, head, column}, {1, schedule.getKeys(), 1, columns},
+                tile.list);
+  }
+
+  /// Query-key products; in pieces, if whole rows do not fit in shared memory.
+  Val multiply(const KeyTile &tile) {
+    int64_t depth = schedule.getDepth();
+    if (queries) {
+      keys = loadKeyRows(attend.getKey(), tile, b.i32(0), depth);
+      return b.mma(queries, keys, {}, /*transposed=*/true);
+    }
+    auto piece = [&](Val column, Vals sums) {
+      Val left = loadQueries(column);
+      return Values{b.mma(left, loadKeyRows(attend.getKey(), tile, column, depth), sums[0], true)};
+    };
+    return b.loop(b.i32(0), b.i32(problem.depth), b.i32(depth),
+                  b.splat({rows, schedule.getKeys()}, 0), piece)[0];
+  }
+
+  /// Applies the scale and the score region. A positive scale alone waits for the exponential.
+  Val score(Val products, const KeyTile &tile) {
+    if (ir::hasPositiveScale(attend))
+      return products;
+    Val scale = b.scalar(ir::scaleOf(attend), b.getF32Type());
+    Val scores = b.map({rows, schedule.getKeys()}, products, [&](Vals index, Vals in) {
+      if (attend.getScore().empty())
+        return Values{in[0] * scale};
+      return Values{importRegion(b, attend.getScore(),
+                                 {in[0] * scale, item.batch, item.head(index[0]),
+                                  item.position(index[0]), tile.keyAt(index[1])})[0]};
+    })[0];
+    if (!problem.element.isF32())
+      shortenTanh(b, scores.getDefiningOp());
+    return scores;
+  }
+
+  Val narrow(Val tile) {
+    if (problem.element.isF32())
+      return tile;
+    return b.make<NarrowOp>(cast<RankedTensorType>(tile.getType()).clone(problem.element), tile);
+  }
+
+  Values accumulate(const KeyTile &tile, Val output, Val reference, Val sums) {
+    Val scores = tile.mask(score(multiply(tile), tile));
+    Expr toLog2 = Expr::number(log2e) * (ir::hasPositiveScale(attend) ? ir::scaleOf(attend) : 1);
+    Val factor = b.scalar(toLog2, b.getF32Type());
+    Vals moved =
+        b.map({rows, 1}, {b.reduce(Combiner::Max, scores), reference}, [&](const Vals &, Vals in) {
+          Val top = in[0] * factor;
+          Val next = select(top > in[1] + slack, top, in[1]);
+          return Values{next, fastExp2(in[1] - next)};
+        });
+    Val weights = b.map({rows, schedule.getKeys()}, {scores, moved[0]}, [&](const Vals &, Vals in) {
+      return Values{fastExp2(fused(in[0], factor, b.make<arith::NegFOp>(in[1])))};
+    })[0];
+    sums = b.map({rows, 4}, {sums, moved[1], b.reduce(Combiner::Sum, weights, 4)},
+                 [&](const Vals &, Vals in) { return Values{fused(in[0], in[1], in[2])}; })[0];
+    weights = narrow(weights);
+
+    output = b.make<ScaleRowsOp>(output, moved[1], /*rarely=*/true);
+    Val values;
+    if (schedule.getKind() == ScheduleKind::GatherPipeline)
+      values = b.make<SliceOp>(
+          RankedTensorType::get({schedule.getKeys(), schedule.getValues()}, problem.element), keys);
+    else
+      values = loadKeyRows(attend.getValue(), tile, item.firstValue, schedule.getValues());
+    return {b.mma(weights, values, output, /*transposed=*/false), moved[0], sums};
+  }
+
+  void finish(Val output, Val reference, Val sums) {
+    Vals totals =
+        b.map({rows, 1}, {reference, b.reduce(Combiner::Sum, sums)}, [&](Vals index, Vals in) {
+          Val top = in[0];
+          Val total = in[1];
+          Val share = b.f32(1);
+          if (attend.getSinks()) {
+            Val sink =
+                b.read(importTensor(b, attend.getSinks()), item.head(index[0]), b.f32(0)) * log2e;
+            top = maximum(top, sink);
+            share = fastExp2(in[0] - top);
+            // The sink may be infinite.
+            total = fused(total, share, select(equal(sink, top), b.f32(1), fastExp2(sink - top)));
+          }
+          // For an empty row, the logarithm of 0 gives -inf.
+          return Values{select(equal(total, 0), b.f32(0), share * fastReciprocal(total)),
+                        (top + fastLog2(total)) * ln2};
+        });
+    output = narrow(b.make<ScaleRowsOp>(output, totals[0], /*rarely=*/false));
+    SmallVector<int64_t> box{1, schedule.getQueries(), schedule.getHeads(), schedule.getValues()};
+    Values indices{item.batch, item.firstQuery, item.firstHead, item.firstValue};
+    b.add<StoreOp>(output, importTensor(b, attend.getOut()), indices, box, item.ownRows, Value());
+
+    Val lseRows = item.ownRows;
+    if (schedule.getValues() < problem.values)
+      lseRows = select(equal(item.firstValue, 0), lseRows ? lseRows : b.i32(rows), b.i32(0));
+    b.add<StoreOp>(totals[1], importTensor(b, attend.getLse()), ValueRange(indices).drop_back(),
+                   ArrayRef(box).drop_back(), lseRows, Value());
+  }
+
+  Builder &b;
+  const Problem &problem;
+  ir::AttendOp attend;
+  ScheduleAttr schedule;
+  const WorkItem &item;
+  int64_t rows;
+  Val queries;
+  Val keys;
+};
+
+} // namespace
+
+void buildAttention(Builder &b, ir::AttendOp attend, ScheduleAttr schedule) {
+  Problem problem(attend);
+  bool gathers = problem.listed || schedule.getKind() == ScheduleKind::GatherPipeline;
+  std::optional<BlockList> blockList;
+  if (!gathers && problem.hasLeftover)
+    blockList.emplace(problem, schedule);
+  WorkItems items(problem, schedule,
+                  blockList ? std::optional(blockList->tilesPerRound()) : std::nullopt);
+  requireItems(b, items.mostItems());
+  if (blockList)
+    blockList->buildKernels(b, items);
+
+  auto kernel = b.add<KernelOp>("attention", schedule.getRows() / warpRows, items.count());
+  kernel.setScheduleAttr(schedule);
+  kernel.setFollows(blockList.has_value());
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointToStart(kernel.getBody());
+  b.work(b.scalar(items.count()), [&](Val index) {
+    WorkItem item = items.decode(index);
+    ItemBuilder(b, problem, schedule, item)
+        .build(gathers ? traverseList(problem, schedule, item)
+                       : traverseRange(problem, schedule, item,
+                                       blockList ? blockList->tensor(b, items) : Value()));
+  });
+}
+
+} // namespace sparse_attn::tile

@@ -1,0 +1,64 @@
+#pragma once
+
+#include "compiler/Tiling/Predicate.h"
+#include "compiler/Tiling/WorkItems.h"
+
+namespace sparse_attn::tile {
+
+/// The key tiles of each query tile, for a range with a leftover predicate.
+///
+/// A warp takes a query tile, and its lanes bound the predicate on 32 key tiles at a time. Where
+/// the bounds do not decide, the warp tries pairs until it has met one that is kept and one that is
+/// dropped. So the list holds no empty tile, and marks no full one as cut.
+///
+/// A row of the list is a count, then the first key of each tile, plus 1 if the predicate cuts it.
+class BlockList {
+public:
+  BlockList(const Problem &problem, ScheduleAttr schedule);
+
+  /// How many query tiles to list at once, which bounds the workspace.
+  Expr tilesPerRound() const;
+  /// The attention kernel must follow the last of these.
+  void buildKernels(Builder &b, const WorkItems &items) const;
+  mlir::Value tensor(Builder &b, const WorkItems &items) const;
+
+private:
+  class RowBuilder;
+
+  mlir::Value summaries(Builder &b) const;
+  void buildSummaries(Builder &b) const;
+  /// Adds a kernel with a warp for each batch, head and `last`; the body also gets the lane.
+  void forEachRow(Builder &b, llvm::StringRef title, const Expr &last, const Expr &rounds,
+                  Builder::Body<void(Val, Val, Val, Val)> body) const;
+
+  const Problem &problem;
+  ScheduleAttr schedule;
+  Predicate predicate;
+  std::string suffix;
+  Expr heads;
+  Expr keyTiles;
+};
+
+/// Reads a work item's row of a block list.
+class BlockListRow {
+public:
+  struct Entry {
+    Val firstKey;
+    Val isCut;
+  };
+
+  BlockListRow(const Problem &problem, const WorkItem &item, mlir::Value list);
+  Val count() const { return read(row.front().like(0)); }
+  Entry entry(Val step) const;
+
+private:
+  Val read(Val column) const;
+
+  mlir::Value list;
+  Vals row;
+};
+
+/// The first key of a tile that lies past all keys, even if there are none. It is even.
+Val keysOfNothing(Builder &b, const Problem &problem);
+
+} // namespace sparse_attn::tile

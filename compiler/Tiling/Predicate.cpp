@@ -1,0 +1,64 @@
+#include "compiler/Tiling/Predicate.h"
+
+#include "compiler/Tiling/Import.h"
+#include "dialect/SparseAttn/Ops.h"
+
+using namespace mlir;
+
+namespace sparse_attn::tile {
+
+Predicate::Predicate(Region &region) : block(&region.front()) {
+  constexpr unsigned query = 1;
+  constexpr unsigned key = 2;
+  constexpr unsigned table = 4;
+  DenseMap<Value, unsigned> sources{{block->getArgument(2), query}, {block->getArgument(3), key}};
+  for (Operation &op : block->without_terminator()) {
+    unsigned all = 0;
+    for (Value operand : op.getOperands())
+      all |= sources.lookup(operand);
+    sources[op.getResult(0)] = all != 0 && isa<ir::ReadOp>(op) ? all | table : all;
+  }
+
+  for (Operation &op : block->without_terminator()) {
+    Value value = op.getResult(0);
+    auto meetsOtherSide = [&](Operation *user) {
+      return user->getNumResults() == 0 ||
+             (sources.lookup(user->getResult(0)) & ~table) == (query | key);
+    };
+    if ((!value.getType().isInteger(1) && !value.getType().isInteger(32)) ||
+        llvm::none_of(value.getUsers(), meetsOtherSide))
+      continue;
+    if ((sources.lookup(value) & ~table) == query)
+      ofQuery.push_back(value);
+    else if (sources.lookup(value) == (key | table))
+      ofKey.push_back(value);
+  }
+}
+
+Vals Predicate::evaluate(Builder &b, ArrayRef<Value> values, ValueRange arguments) const {
+  IRMapping mapping;
+  importRegion(b, *block->getParent(), arguments, mapping);
+  return llvm::map_to_vector(values, [&](Value value) { return b(mapping.lookup(value)); });
+}
+
+Interval Predicate::bound(Builder &b, ArrayRef<Interval> arguments, ArrayRef<Interval> queries,
+                          ArrayRef<Interval> keys) const {
+  DenseMap<Value, Interval> bounds;
+  auto give = [&](ValueRange values, ArrayRef<Interval> intervals) {
+    for (auto [value, interval] : llvm::zip_equal(values, intervals))
+      bounds[value] = interval;
+  };
+  give(block->getArguments(), arguments);
+  give(ofQuery, queries);
+  give(ofKey, keys);
+  // What has no bounds of its own is a tensor.
+  auto boundsOf = [&](Value value) { return bounds.lookup_or(value, Interval::point(b(value))); };
+  for (Operation &op : block->without_terminator())
+    if (!bounds.contains(op.getResult(0))) {
+      Interval result = boundOp(b, &op, llvm::map_to_vector(op.getOperands(), boundsOf));
+      bounds[op.getResult(0)] = result;
+    }
+  return boundsOf(block->getTerminator()->getOperand(0));
+}
+
+} // namespace sparse_attn::tile

@@ -1,0 +1,53 @@
+#include "compiler/Tiling/Problem.h"
+
+#include "dialect/SparseAttn/Shapes.h"
+
+#include <numeric>
+
+using namespace mlir;
+
+namespace sparse_attn::tile {
+
+Type convertType(MLIRContext *context, ElementType type) {
+  mlir::Builder types(context);
+  switch (type) {
+  case ElementType::BF16:
+    return types.getBF16Type();
+  case ElementType::F16:
+    return types.getF16Type();
+  case ElementType::F32:
+    return types.getF32Type();
+  case ElementType::I32:
+    return types.getI32Type();
+  case ElementType::Bool:
+    break;
+  }
+  return types.getI1Type();
+}
+
+Problem::Problem(ir::AttendOp attend)
+    : attend(attend), ranged(attend.getPattern().getDefiningOp<ir::RangedOp>()),
+      listed(attend.getPattern().getDefiningOp<ir::ListedOp>()) {
+  auto compiled = [](const Expr &size) { return size.constantInteger().value_or(1); };
+  ir::TensorInfo query = ir::tensorInfo(attend.getQuery());
+  std::vector<Expr> key = ir::tensorInfo(attend.getKey()).shape;
+  batch = query.shape[0];
+  queries = query.shape[1];
+  keys = key[1];
+  heads = compiled(query.shape[2]);
+  depth = compiled(query.shape[3]);
+  values = compiled(ir::tensorInfo(attend.getOut()).shape[3]);
+  element = convertType(attend.getContext(), query.type.value_or(ElementType::F32));
+  auto headsPerHeadOf = [&](const std::vector<Expr> &shape) {
+    return shape.size() == 4 ? heads / compiled(shape[2]) : heads;
+  };
+  groupHeads =
+      std::gcd(headsPerHeadOf(key), headsPerHeadOf(ir::tensorInfo(attend.getValue()).shape));
+  sharingHeads =
+      listed ? std::gcd(groupHeads, static_cast<int64_t>(listed.getHeads())) : groupHeads;
+  Region &leftover = listed ? listed.getLeftover() : ranged.getLeftover();
+  hasLeftover = !leftover.empty();
+  leftoverUsesHead = hasLeftover && !leftover.getArgument(1).use_empty();
+}
+
+} // namespace sparse_attn::tile

@@ -1,0 +1,63 @@
+#include "compiler/Tiling/WorkItems.h"
+
+#include "support/Plan.h"
+
+namespace sparse_attn::tile {
+
+WorkItems::WorkItems(const Problem &problem, ScheduleAttr schedule,
+                     const std::optional<Expr> &tilesPerRound)
+    : problem(problem), schedule(schedule),
+      roundTiles(ceilDiv(problem.queries, schedule.getQueries())), tileCapacity(roundTiles) {
+  if (!tilesPerRound)
+    return;
+  tileCapacity = max(min(*tilesPerRound, roundTiles), 1);
+  roundCount = ceilDiv(roundTiles, tileCapacity);
+  firstTile = Expr::name(std::string(Plan::round)) * tileCapacity;
+  roundTiles = min(tileCapacity, roundTiles - firstTile);
+}
+
+Expr WorkItems::count() const {
+  return problem.batch * roundTiles * (groups() * headBlocks() * valueBlocks());
+}
+
+Expr WorkItems::mostItems() const {
+  return problem.batch * tileCapacity * (groups() * headBlocks() * valueBlocks());
+}
+
+WorkItem WorkItems::rowsOf(Val batch, Val tile) const {
+  Builder &b = batch.builder();
+  WorkItem item;
+  item.batch = batch;
+  item.tile = tile;
+  item.heads = schedule.getHeads();
+  item.firstQuery = (tile + b.scalar(firstTile)) * schedule.getQueries();
+  item.firstPosition = item.firstQuery + b.scalar(problem.keys - problem.queries);
+  item.lastPosition = item.firstPosition;
+  if (schedule.getQueries() > 1)
+    item.lastPosition =
+        minimum(item.firstPosition + (schedule.getQueries() - 1), b.scalar(problem.keys - 1));
+  return item;
+}
+
+WorkItem WorkItems::decode(Val item) const {
+  Builder &b = item.builder();
+  auto take = [&](const Expr &extent) {
+    auto [rest, digit] = b.divide(item, extent);
+    item = rest;
+    return digit;
+  };
+  Val valueBlock = take(valueBlocks());
+  Val headInGroup = take(headBlocks()) * schedule.getHeads();
+  Val tile = b.scalar(roundTiles - 1) - take(roundTiles);
+  Val group = take(groups());
+
+  WorkItem result = rowsOf(item, tile);
+  result.firstHead = group * problem.sharingHeads + headInGroup;
+  result.firstValue = valueBlock * schedule.getValues();
+  // The last block of a group may reach into the next group's heads.
+  if (groups() > 1 && problem.sharingHeads % schedule.getHeads() != 0)
+    result.ownRows = b.i32(problem.sharingHeads) - headInGroup;
+  return result;
+}
+
+} // namespace sparse_attn::tile
