@@ -172,7 +172,7 @@ public:
     const RelaxedCapture relaxed;
     makeZeros();
     // A module is never unloaded: a queued launch or a CUDA graph may still use it.
-    const cuda::Module module = modules.get(binary, [&] {
+    cuda::Module module = modules.get(binary, [&] {
       cuda::Module loaded = nullptr;
       if (const cuda::Result result = driver().moduleLoadData(&loaded, binary->cubin.data()))
         fail(ErrorKind::DeviceFailed,
@@ -260,6 +260,7 @@ public:
   }
 
   void checkAddress(std::string_view name, const void *address, void *stream) const override {
+    const ContextScope scope(context);
     const std::optional<PointerFacts> facts = factsOf(driver(), address);
     if (!facts)
       return;
@@ -275,8 +276,7 @@ public:
 
 private:
   /// Memory that a graph allocates has an address before it exists.
-  bool isCapturing(void *stream) const {
-    const ContextScope scope(context);
+  static bool isCapturing(void *stream) {
     int status = 0;
     return driver().streamIsCapturing(stream, &status) == 0 && status != 0;
   }

@@ -20,9 +20,9 @@ struct CausalCall {
   Call call;
 
   CausalCall() {
-    call.inputs = {makeTensor("q", zeros.data(), SPARSE_ATTN_F32, Device::cpu(), {1, 2, 1, 1}),
-                   makeTensor("k", zeros.data(), SPARSE_ATTN_F32, Device::cpu(), {1, 5, 1, 1}),
-                   makeTensor("v", values.data(), SPARSE_ATTN_F32, Device::cpu(), {1, 5, 1, 1})};
+    call.inputs = {makeTensor("q", zeros.data(), SPARSE_ATTN_F32, DeviceId::cpu(), {1, 2, 1, 1}),
+                   makeTensor("k", zeros.data(), SPARSE_ATTN_F32, DeviceId::cpu(), {1, 5, 1, 1}),
+                   makeTensor("v", values.data(), SPARSE_ATTN_F32, DeviceId::cpu(), {1, 5, 1, 1})};
     call.outputs = program.inferOutputs(call);
     call.outputs[0].data = out.data();
     call.outputs[1].data = lse.data();

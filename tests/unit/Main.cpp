@@ -1,4 +1,3 @@
-#define CATCH_CONFIG_RUNNER
 #include "tests/unit/Catch.h"
 
 int main(int argc, char **argv) { return Catch::Session().run(argc, argv); }

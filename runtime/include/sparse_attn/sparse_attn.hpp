@@ -26,17 +26,17 @@ private:
 using Tensor = sparse_attn_tensor;
 using Parameter = sparse_attn_parameter;
 
-struct Device {
+struct DeviceId {
   sparse_attn_device_type type;
   int32_t index;
 
-  static constexpr Device cpu() { return {SPARSE_ATTN_CPU, 0}; }
-  static constexpr Device cuda(int32_t index = 0) { return {SPARSE_ATTN_CUDA, index}; }
+  static constexpr DeviceId cpu() { return {SPARSE_ATTN_CPU, 0}; }
+  static constexpr DeviceId cuda(int32_t index = 0) { return {SPARSE_ATTN_CUDA, index}; }
 };
 
 /// Without `strides` the tensor is contiguous. It points at `name`, and does not copy it.
-inline Tensor makeTensor(const char *name, const void *data, sparse_attn_dtype dtype, Device device,
-                         const std::vector<int64_t> &sizes,
+inline Tensor makeTensor(const char *name, const void *data, sparse_attn_dtype dtype,
+                         DeviceId device, const std::vector<int64_t> &sizes,
                          const std::vector<int64_t> &strides = {}) {
   if (sizes.size() > SPARSE_ATTN_MAX_RANK || (!strides.empty() && strides.size() != sizes.size()))
     throw Error(SPARSE_ATTN_INVALID_ARGUMENT,
