@@ -100,6 +100,7 @@ Job::Job(const Arguments &arguments) {
   }
   file.emplace(*path);
   std::vector<NamedTensor> inputs;
+  inputs.reserve(parsed.signature.inputs.size());
   for (const Signature::Tensor &input : parsed.signature.inputs)
     inputs.push_back({input.name, file->layoutOf(input.name, input.type)});
   bound = bindInputs(parsed.signature, inputs, parameters);

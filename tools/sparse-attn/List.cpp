@@ -18,6 +18,7 @@ void printTensors(std::string_view heading, std::span<const Signature::Tensor> t
   fmt::print("\n{}:\n", heading);
   for (const Signature::Tensor &tensor : tensors) {
     std::vector<std::string> sizes;
+    sizes.reserve(tensor.shape.size());
     for (const Expr &size : tensor.shape)
       sizes.push_back(size.str());
     fmt::print("  {}: {}[{}]\n", tensor.name, tensor.type ? nameOf(*tensor.type) : "float",
