@@ -61,6 +61,7 @@ extern "C" void __ubsan_handle_out_of_bounds(void *site, void *) {
 
 DEVICE int32_t thread_id() { return sparse_attn_engine->threadId(); }
 DEVICE int32_t fresh_thread_id() { return thread_id(); }
+DEVICE int64_t opaque(int64_t address) { return address; }
 DEVICE int32_t block_id() { return sparse_attn_engine->blockId(); }
 DEVICE int32_t block_count() { return sparse_attn_engine->blockCount(); }
 DEVICE int32_t shared_base() { return sparse_attn_engine->sharedBase(); }

@@ -21,8 +21,9 @@ std::string without(const std::string &wrapper, const std::string &source) {
   return result;
 }
 
-void checkMutants(Call &call, std::initializer_list<const char *> wrappers) {
+void checkMutants(Call &call, const char *schedule, std::initializer_list<const char *> wrappers) {
   const Plan plan = call.compile();
+  REQUIRE_THAT(plan.stages.back().kernels.back().schedule, says(schedule));
   REQUIRE(agrees(call.run(plan), call.reference()));
   for (const char *wrapper : wrappers) {
     CAPTURE(wrapper);
@@ -50,13 +51,13 @@ void addQkv(Call &call) {
 TEST_CASE("a deleted wait in the portable schedule is noticed", "[mutations]") {
   Call call("causal", {.arch = "sm_80"});
   addQkv(call);
-  checkMutants(call, {"cp_async_wait_all", "bar_sync"});
+  checkMutants(call, "portable", {"cp_async_wait_all", "bar_sync"});
 }
 
 TEST_CASE("a deleted wait in the query-major schedule is noticed", "[mutations]") {
   Call call("causal", {.arch = "sm_90a"});
   addQkv(call);
-  checkMutants(call, {"mbar_wait", "wgmma_wait", "bar_sync"});
+  checkMutants(call, "query-major", {"mbar_wait", "wgmma_wait", "bar_sync"});
 }
 
 TEST_CASE("a deleted wait or fence in the gather pipeline is noticed", "[mutations]") {
@@ -65,5 +66,6 @@ TEST_CASE("a deleted wait or fence in the gather pipeline is noticed", "[mutatio
   fillNoise(call.input("kv", bf16, {1, 300, 576}), 2);
   fill(call.input("indices", ElementType::I32, {1, 3, 200}),
        [](auto index) { return double((index[1] + 7 * index[2]) % 300); });
-  checkMutants(call, {"mbar_wait", "wgmma_wait", "bar_sync", "fence_async_proxy"});
+  checkMutants(call, "gather pipeline",
+               {"mbar_wait", "wgmma_wait", "bar_sync", "fence_async_proxy"});
 }
