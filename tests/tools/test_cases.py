@@ -205,3 +205,12 @@ def test_huge_scores_do_not_overflow(backend):
     inputs["q"] = rounded(inputs["q"] * 256, "bf16")
     _, _, t, s = grid(inputs)
     assert_close(backend.run("causal", inputs), attend(inputs, s <= t))
+
+
+def test_these_shapes_reach_each_schedule(tmp_path):
+    hopper, ampere = Backend("sm_90a", tmp_path), Backend("sm_80", tmp_path)
+    Lists(hopper, latent=True).run([[[0]]], EIGHT_KEYS)
+    assert "gather pipeline" in hopper.last_output
+    for backend, schedule in ((hopper, "query-major"), (ampere, "portable")):
+        backend.run("causal", counting(2, 5))
+        assert schedule in backend.last_output

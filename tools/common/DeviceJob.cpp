@@ -48,7 +48,7 @@ std::string describeSchedules(const Plan &plan) {
   for (const Plan::Stage &stage : plan.stages)
     for (const Plan::Kernel &kernel : stage.kernels)
       schedules.push_back(kernel.schedule);
-  return fmt::format("{}", fmt::join(schedules, ", "));
+  return fmt::format("{}", fmt::join(schedules, "; "));
 }
 
 } // namespace sparse_attn::tools
