@@ -34,7 +34,8 @@ target_precompile_headers(mlir_headers PRIVATE
 # small share of a compile beside NVRTC.
 function(use_mlir target)
   target_link_libraries(${target} PRIVATE mlir_static)
-  target_compile_options(${target} PRIVATE -O1)
+  # The header is compiled with -fPIC, which an executable would otherwise replace by -fPIE.
+  target_compile_options(${target} PRIVATE -O1 $<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:-fPIC>)
   target_precompile_headers(${target} REUSE_FROM mlir_headers)
 endfunction()
 

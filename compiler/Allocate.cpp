@@ -48,8 +48,6 @@ LogicalResult countArrivals(ChannelOp channel) {
     auto role = user->getParentOfType<RoleOp>();
     if (!role)
       return user->emitOpError("must be in a role to use a channel");
-    if (isa<CopyOp>(user) && !role.getSolo())
-      return user->emitOpError("must be in a solo role to use TMA");
     if (auto release = dyn_cast<ReleaseOp>(user); release && !release.getAlone())
       readers.insert(role);
     auto commit = dyn_cast<CommitOp>(user);

@@ -19,7 +19,8 @@ enum class ErrorKind {
 /// or verifier catches what it provokes and emits a diagnostic.
 class Failure : public std::runtime_error {
 public:
-  Failure(ErrorKind kind, const std::string &message) : std::runtime_error(message), errorKind(kind) {}
+  Failure(ErrorKind kind, const std::string &message)
+      : std::runtime_error(message), errorKind(kind) {}
   ErrorKind kind() const { return errorKind; }
 
 private:

@@ -46,6 +46,7 @@ Access Box::rowAt(Val row, Val column, bool gathered) const {
     access.address = access.address + index.wideUnsigned() * stride(axis);
     access.ok = access.ok & within(index, size(axis));
   }
+  access.address = t.compute(t.getI64Type(), "opaque", {}, access.address);
   return access;
 }
 

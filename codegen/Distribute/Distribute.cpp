@@ -12,7 +12,8 @@ namespace {
 void lowerRole(Thread &t, RoleOp role, Val warp) {
   t.currentRole = role;
   t.warps = static_cast<int64_t>(role.getWarps());
-  t.warpgroup = t.warps > warpsPerGroup ? (warp - role.getFirstWarp()) / warpsPerGroup : t.i32(0);
+  t.warp = warp - role.getFirstWarp();
+  t.warpgroup = t.warps > warpsPerGroup ? t.warp / warpsPerGroup : t.i32(0);
   t.comment(role.getTitle());
   auto body = [&] {
     startCursors(t, role);
@@ -66,9 +67,11 @@ void distribute(KernelOp kernel) {
 
   // The shuffles tell ptxas that a value is warp-uniform, so descriptors stay in uniform registers.
   Val warp = t.shuffle(t.threadId() / warpSize, t.i32(0));
+  t.warp = warp;
   t.warpgroup = warp / warpsPerGroup;
+  t.sharedBase = t.compute(t.getI32Type(), "shared_base", {}, {});
   if (kernel.getSharedBytes().value_or(0) > 0)
-    t.sharedBase = t.shuffle(t.compute(t.getI32Type(), "shared_base", {}, {}), t.i32(0));
+    t.sharedBase = t.shuffle(t.sharedBase, t.i32(0));
   initialiseChannels(t, kernel);
 
   SmallVector<RoleOp> roles(kernel.getOps<RoleOp>());

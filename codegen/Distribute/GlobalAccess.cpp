@@ -52,7 +52,7 @@ void lower(Thread &t, TicketOp op) {
 
 void lower(Thread &t, PrefetchOp op) {
   Box box(t, op);
-  Val thread = t.threadId(/*hoistable=*/true);
+  Val thread = t.threadId();
   Val row = op.getGather() ? t.extract(t[op.getGather()], 0) : t.listEntry(box.rows(), thread);
   // The lanes that hold the same row take its cache lines in turn.
   int64_t span = t.listSpan(box.rows());
@@ -84,7 +84,7 @@ void transposeInQuad(Thread &t, Val words, Val thread) {
 /// A warp's 16 rows go through its own part of the buffer, so it waits for no other warp.
 void storeByTma(Thread &t, StoreOp op) {
   Box box(t, op);
-  Val row = t.shuffle(t.threadId() / warpSize, t.i32(0)) * warpRows;
+  Val row = t.warp * warpRows;
   Val leads = equal(t.threadId() % warpSize, 0);
   t.when(leads, [&] { t.call("tma_store_wait", {}, {}); });
   t.call("sync_warp", {}, {});

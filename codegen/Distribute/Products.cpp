@@ -179,6 +179,12 @@ void lower(Thread &t, MmaOp op) {
 
 void lower(Thread &t, MmaCommitOp /*op*/) { t.call("wgmma_commit", {}, {}); }
 
+void lower(Thread &t, FinishOp op) {
+  for (Value tile : op.getTiles())
+    t.call("pin", {}, t[tile]);
+  t.call("end_block", {}, t.sharedBase);
+}
+
 void lower(Thread &t, MmaWaitOp op) {
   t.call("wgmma_wait", std::to_string(op.getPending()), {});
   t.call("pin", {}, t[op.getInput()]);
@@ -188,7 +194,8 @@ void lower(Thread &t, MmaWaitOp op) {
 } // namespace
 
 bool lowerProduct(Thread &t, Operation *op) {
-  return dispatch<MmaOp, MmaCommitOp, MmaWaitOp>(op, [&](auto typed) { lower(t, typed); });
+  return dispatch<MmaOp, MmaCommitOp, FinishOp, MmaWaitOp>(op,
+                                                           [&](auto typed) { lower(t, typed); });
 }
 
 } // namespace sparse_attn::tile

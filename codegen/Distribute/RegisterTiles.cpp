@@ -100,7 +100,7 @@ void lower(Thread &t, NarrowOp op) {
 void lower(Thread &t, PresenceOp op) {
   Val present = within(t.extract(t[op.getList()], 0), t[op.getLimit()]);
   int64_t all = (int64_t{1} << op.getList().getType().getDimSize(0)) - 1;
-  Val bits = t.call(t.getI32Type(), "ballot", {}, present).wideUnsigned() & t.i64(all);
+  Val bits = t.call(t.getI32Type(), "lane_bits", {}, present).wideUnsigned() & t.i64(all);
   t.mapping.map(op.getResult(), Value(bits));
 }
 
@@ -109,7 +109,7 @@ void lower(Thread &t, ShuffleOp op) {
 }
 
 void lower(Thread &t, BallotOp op) {
-  t.mapping.map(op.getResult(), Value(t.call(t.getI32Type(), "ballot", {}, t[op.getVote()])));
+  t.mapping.map(op.getResult(), Value(t.call(t.getI32Type(), "lane_bits", {}, t[op.getVote()])));
 }
 
 } // namespace

@@ -32,7 +32,7 @@ void copyByThreads(Thread &t, CopyOp op) {
   int64_t passes = place.rows / t.warps / 4;
   int64_t pieceColumns = pieceBytes / box.elementBytes();
   int64_t pieces = op.getBox().back() / pieceColumns;
-  Val thread = t.threadId(/*hoistable=*/true);
+  Val thread = t.threadId();
   Val firstRow = thread / warpSize * (passes * 4) + thread % warpSize / 8;
   Val lanePiece = thread % 8;
   Val column = lanePiece * pieceColumns;
@@ -74,10 +74,14 @@ void copyByThreads(Thread &t, CopyOp op) {
 }
 
 void lower(Thread &t, CopyOp op) {
-  if (op.getChannel())
-    copyByTma(t, op);
-  else
+  if (!op.getChannel()) {
     copyByThreads(t, op);
+  } else if (t.currentRole.getSolo()) {
+    copyByTma(t, op);
+  } else {
+    t.when(equal(t.warp, 0),
+           [&] { t.when(t.call(t.getI1Type(), "elect_one", {}, {}), [&] { copyByTma(t, op); }); });
+  }
 }
 
 /// Calls `move` with this lane's ldmatrix or stmatrix address for each 16 columns of a tile.
@@ -139,7 +143,7 @@ void lower(Thread &t, PublishOp op) {
   // Every lane writes the same bits, so the one that arrives for the warp has written them.
   t.call("st_shared", std::to_string(bytes),
          {t.place(op.getBuffer()).base + t.threadId() / warpSize * bytes,
-          t.call(t.getI32Type(), "ballot", {}, present)});
+          t.call(t.getI32Type(), "lane_bits", {}, present)});
 }
 
 // Their users compute the address.

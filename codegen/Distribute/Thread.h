@@ -44,6 +44,7 @@ public:
   RoleOp currentRole;
   int64_t warps = 0;
   /// Within the role; warp-uniform.
+  Val warp;
   Val warpgroup;
   /// The role's place in each channel.
   llvm::DenseMap<mlir::Value, Val> cursors;

@@ -16,11 +16,10 @@ template <typename T> DEVICE T absolute(T a) { return a < 0 ? wrapping_sub((T)0,
 
 // Division by zero gives 0, and so does its remainder.
 template <typename T> DEVICE T quotient(T a, T b) {
-  if (b == 0 || b == -1)
-    return wrapping_mul(a, b);
-  return a / b;
+  bool special = b == 0 || b == -1;
+  return wrapping_mul((T)(a / (special ? 1 : b)), special ? b : 1);
 }
-template <typename T> DEVICE T modulo(T a, T b) { return b == 0 || b == -1 ? 0 : a % b; }
+template <typename T> DEVICE T modulo(T a, T b) { return a % (b == 0 || b == -1 ? 1 : b); }
 template <typename T> DEVICE T floor_quotient(T a, T b) {
   return quotient(a, b) - (modulo(a, b) != 0 && (a < 0) != (b < 0));
 }

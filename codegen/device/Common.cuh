@@ -9,6 +9,12 @@ DEVICE int32_t fresh_thread_id() {
   __builtin_assume(id >= 0);
   return id;
 }
+// Hides how an address was made, so that offsets from it stay immediates instead of being folded
+// into its loop-invariant terms, each in registers of its own.
+DEVICE int64_t opaque(int64_t address) {
+  asm("" : "+l"(address));
+  return address;
+}
 DEVICE int32_t block_id() { return blockIdx.x; }
 DEVICE int32_t block_count() { return gridDim.x; }
 DEVICE int32_t shared_base() { return (int32_t)__cvta_generic_to_shared(shared_memory); }
@@ -18,8 +24,7 @@ template <typename T> DEVICE T shuffle(T value, int32_t lane) { return __shfl_sy
 template <typename T> DEVICE T shuffle_xor(T value, int32_t mask) {
   return __shfl_xor_sync(~0U, value, mask);
 }
-#define ballot ballot_lanes // CUDA still declares a function of this name.
-DEVICE int32_t ballot(bool vote) { return __ballot_sync(~0U, vote); }
+DEVICE int32_t lane_bits(bool vote) { return __ballot_sync(~0U, vote); }
 DEVICE bool any_lane(bool vote) { return __any_sync(~0U, vote); }
 DEVICE void sync_warp() { __syncwarp(); }
 DEVICE void bar_sync(int32_t id, int32_t threads) {

@@ -90,6 +90,12 @@ template <int Count> DEVICE void pin(int32_t (&registers)[Count]) {
   for (int i = 0; i < Count; ++i)
     asm volatile("" : "+r"(registers[i])::"memory");
 }
+// Ends a basic block, with a loop that runs once because `address` is not negative. ptxas would
+// otherwise move a wgmma_wait up, above the arithmetic that is meant to run under the product.
+DEVICE void end_block(int32_t address) {
+  asm volatile("{.reg .pred p; setp.lt.s32 p, %0, 0; AGAIN: @p nanosleep.u32 0; @p bra AGAIN;}"
+               ::"r"(address) : "memory");
+}
 // The 64 bits of a matrix descriptor.
 DEVICE int64_t descriptor(int32_t low, int32_t high) {
   int64_t bits;

@@ -63,21 +63,15 @@ private:
   }
   Val steps(Slicer &item) { return b.uniform(item(a.loop.getUpperBound())); }
 
-  /// With no side columns, the side ring still says when the weights' buffer is free.
-  void send(Slicer &slicer, LoadOp load, Eviction eviction) {
+  /// `copy` takes the buffers, their ring, the slot and the first column. With no side columns,
+  /// the side ring still says when the weights' buffer is free.
+  void send(function_ref<void(Value, Value, Value, int64_t)> copy) {
     Value slot = b.make<AcquireOp>(mainRing);
-    if (load.getGather())
-      b.add<PublishOp>(slicer(load.getGather()), slicer(presence.getLimit()),
-                       b.view(present, slot));
-    slicer.copy(load, b.view(mains, slot), eviction);
+    copy(mains, mainRing, slot, 0);
     b.add<CommitOp>(mainRing, slot, /*stores=*/true);
-
-    // The side has only half a step to arrive.
-    if (sideColumns > 0)
-      slicer.prefetch(load, mainColumns, sideColumns);
     slot = b.make<AcquireOp>(sideRing);
     if (sideColumns > 0)
-      slicer.copy(load, b.view(sides, slot), eviction, mainColumns);
+      copy(sides, sideRing, slot, mainColumns);
     b.add<CommitOp>(sideRing, slot);
   }
 
@@ -85,11 +79,20 @@ private:
   void gather(Slicer &item) {
     auto listAt = [&](Val step) { return a.atStep(item, step)(a.keys.getGather()); };
     Value first = listAt(b.i32(0));
-    send(item, a.queries, Eviction::First);
-    b.loop(b.i32(0), steps(item), b.i32(1), first, [&](Val step, Vals list) {
-      Value next = listAt(step + 1);
-      Slicer current = a.atStep(item, step).bind(a.keys.getGather(), list[0]);
-      send(current, a.keys, Eviction::Last);
+    send([&](Value buffers, Value ring, Value slot, int64_t column) {
+      item.fill(a.queries, buffers, ring, slot, Eviction::First, column);
+    });
+    b.loop(b.i32(0), steps(item), b.i32(1), first, [&](Val index, Vals list) {
+      Value next = listAt(index + 1);
+      Slicer step = a.atStep(item, index).bind(a.keys.getGather(), list[0]);
+      send([&](Value buffers, Value, Value slot, int64_t column) {
+        if (column == 0)
+          b.add<PublishOp>(list[0], step(presence.getLimit()), b.view(present, slot));
+        step.copy(a.keys, b.view(buffers, slot), Eviction::Last, column);
+        // The side will have only half a step to arrive.
+        if (column == 0 && sideColumns > 0)
+          step.prefetch(a.keys, mainColumns, sideColumns);
+      });
       return Values{next};
     });
   }

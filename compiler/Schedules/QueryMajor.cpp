@@ -74,9 +74,7 @@ private:
     // The box may depend on a read, which should not wait for the slot.
     slicer(load.getIndices());
     Value slot = b.make<AcquireOp>(ring.channel);
-    CopyOp copy = slicer.copy(load, b.view(ring.buffers, slot), eviction);
-    copy.getChannelMutable().assign(ring.channel);
-    copy.getSlotMutable().assign(slot);
+    slicer.fill(load, ring.buffers, ring.channel, slot, eviction);
     b.add<CommitOp>(ring.channel, slot);
   }
 
@@ -162,8 +160,10 @@ private:
     Progress next;
     next.state = step.bind(a.stateBefore(), state)(a.stateAfter());
     // The weights' registers are busy until the earlier product is done.
-    if (earlier)
+    if (earlier) {
+      b.add<FinishOp>(next.state);
       next.output = complete(output, values, 0);
+    }
     next.weights = step(a.weights());
     return next;
   }

@@ -52,6 +52,13 @@ CopyOp Slicer::copy(LoadOp load, Value buffer, Eviction eviction, int64_t first)
                         eviction);
 }
 
+void Slicer::fill(LoadOp load, Value buffers, Value channel, Value slot, Eviction eviction,
+                  int64_t first) {
+  CopyOp op = copy(load, b->view(buffers, slot), eviction, first);
+  op.getChannelMutable().assign(channel);
+  op.getSlotMutable().assign(slot);
+}
+
 void Slicer::prefetch(LoadOp load, int64_t first, int64_t columns) {
   auto [indices, box] = columnsOf(load, first, columns);
   Value tensor = (*this)(load.getTensor());

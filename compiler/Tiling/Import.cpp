@@ -36,6 +36,24 @@ Val importContains(Builder &b, ir::ContainsOp op, ValueRange operands) {
   return b.loop(b.i32(0), b(contains.getCount()), b.i32(1), b.i1(false), compare)[0];
 }
 
+/// The hardware has no division. Where the host knows the divisor, it prepares a multiplication.
+Val importDivision(Builder &b, Operation *op, Val dividend, ScalarOp divisor) {
+  Expr known = Expr::parse(divisor.getExpression());
+  auto negated = [&](Val x) { return b.make<arith::SubIOp>(b.i32(0), x); };
+  auto [quotient, remainder] = b.divide(b.make<math::AbsIOp>(dividend), max(known, 0 - known));
+  // A divisor of 0 counts as 1 there, which leaves no remainder.
+  if (isa<arith::RemSIOp>(op))
+    return select(dividend < 0, negated(remainder), remainder);
+  Val isNegative = (dividend ^ b(divisor.getResult())) < 0;
+  if (!isa<arith::DivSIOp>(op)) {
+    Val roundsAway =
+        differs(remainder, 0) & (isa<arith::FloorDivSIOp>(op) ? isNegative : ~isNegative);
+    quotient = b.make<arith::AddIOp>(quotient, roundsAway.word());
+  }
+  return b.make<arith::MulIOp>(select(dividend < 0, negated(quotient), quotient),
+                               b.scalar(less(0, known) - less(known, 0)));
+}
+
 } // namespace
 
 Value importTensor(Builder &b, Value tensor) {
@@ -55,12 +73,12 @@ Val importOp(Builder &b, Operation *op, ValueRange operands) {
     return importRead(b, read, operands);
   if (auto contains = dyn_cast<ir::ContainsOp>(op))
     return importContains(b, contains, operands);
+  if (isa<arith::DivSIOp, arith::RemSIOp, arith::FloorDivSIOp, arith::CeilDivSIOp>(op))
+    if (auto divisor = operands[1].getDefiningOp<ScalarOp>();
+        divisor && divisor.getType().isInteger(32))
+      return importDivision(b, op, b(operands[0]), divisor);
   Operation *copy = b.clone(*op);
   copy->setOperands(operands);
-  // A program's integers wrap, whatever it promises: it is also evaluated outside its pattern.
-  if (isa<arith::ArithIntegerOverflowFlagsInterface>(copy))
-    copy->setAttr("overflowFlags",
-                  b.getAttr<arith::IntegerOverflowFlagsAttr>(arith::IntegerOverflowFlags::none));
   return b(copy->getResult(0));
 }
 

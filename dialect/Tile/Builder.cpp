@@ -134,11 +134,14 @@ std::pair<Val, Val> Builder::divide(Val dividend, const Expr &divisor) {
   Expr positive = max(divisor, 1);
   if (positive.constant())
     return {dividend / scalar(positive), dividend % scalar(positive)};
-  // With 2^s >= 2^31 * d, multiplying by ceil(2^s / d) is exact for every dividend below 2^31.
+  // With 2^s >= 2^31 * d, multiplying by ceil(2^s / d) is exact for every dividend up to 2^31.
   Expr shift = Expr::apply(Expr::Kind::CeilLog2, {positive}) + 31;
-  Val multiplier = scalar(ceilDiv(Expr::apply(Expr::Kind::Pow2, {shift}), positive), getI64Type());
+  // The multiplier is below 2^32; the mask says so.
+  Val multiplier = scalar(ceilDiv(Expr::apply(Expr::Kind::Pow2, {shift}), positive), getI64Type()) &
+                   i64(std::numeric_limits<uint32_t>::max());
   Val quotient = ((dividend.wideUnsigned() * multiplier) >> scalar(shift).wideUnsigned()).word();
-  return {quotient, dividend - quotient * scalar(divisor)};
+  Val product = make<arith::MulIOp>(quotient, scalar(positive, getI64Type()).word());
+  return {quotient, make<arith::SubIOp>(dividend, product)};
 }
 
 Value Builder::tensor(StringRef name, Type element, ArrayRef<Expr> sizes, Strides strides,

@@ -90,7 +90,8 @@ public:
   Val f32(double value);
   /// A constant, or a kernel argument. The type defaults to i32.
   Val scalar(const Expr &value, mlir::Type type = {});
-  /// Quotient and remainder of an i32 that is not negative, by a multiplier that the host computes.
+  /// Quotient and remainder of an unsigned i32 up to 2^31, by a multiplier that the host computes.
+  /// A divisor below 1 counts as 1.
   std::pair<Val, Val> divide(Val dividend, const Expr &divisor);
   Val id(Id kind) { return make<IdOp>(kind); }
   /// A value that all lanes agree on, in a form that lets ptxas keep it in a uniform register.
@@ -124,7 +125,8 @@ public:
 
   mlir::Value alloc(int64_t slots, MatrixShape shape);
   /// `columns` defaults to all from `first` on.
-  mlir::Value view(mlir::Value allocation, mlir::Value slot, int64_t first = 0, int64_t columns = 0);
+  mlir::Value view(mlir::Value allocation, mlir::Value slot, int64_t first = 0,
+                   int64_t columns = 0);
   /// Reads a buffer as a tile.
   Val get(mlir::Value buffer);
 };

@@ -137,6 +137,12 @@ def Tile_MmaCommitOp : Tile_Op<"mma_commit"> {
   let assemblyFormat = "attr-dict";
 }
 
+def Tile_FinishOp : Tile_Op<"finish"> {
+  let summary = "Has these tiles computed before what follows, such as a `tile.mma_wait`";
+  let arguments = (ins Variadic<Tile_Matrix>:$tiles);
+  let assemblyFormat = "$tiles attr-dict `:` type($tiles)";
+}
+
 def Tile_MmaWaitOp : Tile_Op<"mma_wait", [AllTypesMatch<["input", "result"]>]> {
   let summary = "Waits until at most `pending` groups are in flight, and gives a finished product";
   let arguments = (ins Tile_Matrix:$input, ConfinedAttr<I64Attr, [IntNonNegative]>:$pending);

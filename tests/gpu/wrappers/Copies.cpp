@@ -163,7 +163,7 @@ HOPPER_PROBE(mbarrierRing) {
 
 HOPPER_PROBE(electsOneLaneEachTime) {
   Words got = target.run({.body = R"(
-    const int32_t first = ballot(elect_one()), second = ballot(elect_one());
+    const int32_t first = lane_bits(elect_one()), second = lane_bits(elect_one());
     output(thread, first == second ? count_bits(first) : -1);)",
                           .output = Words(32)});
   CHECK(got == Words(32, 1));

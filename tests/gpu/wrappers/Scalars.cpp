@@ -9,7 +9,7 @@ PROBE(warpCollectives) {
   Words got = target.run({.body = R"(
     output(5 * lane, shuffle(10 * lane, 31 - lane));
     output(5 * lane + 1, float_to_int(shuffle_xor(float(lane), 5)));
-    output(5 * lane + 2, ballot(lane % 8 == 1));
+    output(5 * lane + 2, lane_bits(lane % 8 == 1));
     sync_warp();
     output(5 * lane + 3, 2 * any_lane(lane == 7) + any_lane(false));
     output(5 * lane + 4, int32_t(shuffle(int64_t(lane) << 40, 3) >> 40));)",

@@ -62,6 +62,7 @@ extern "C" void __ubsan_handle_out_of_bounds(void *site, void *) {
 DEVICE int32_t thread_id() { return sparse_attn_engine->threadId(); }
 DEVICE int32_t fresh_thread_id() { return thread_id(); }
 DEVICE int64_t opaque(int64_t address) { return address; }
+DEVICE void end_block(int32_t) {}
 DEVICE int32_t block_id() { return sparse_attn_engine->blockId(); }
 DEVICE int32_t block_count() { return sparse_attn_engine->blockCount(); }
 DEVICE int32_t shared_base() { return sparse_attn_engine->sharedBase(); }
@@ -78,8 +79,8 @@ template <typename T>
 DEVICE T shuffle_xor(T value, int32_t mask, HERE) {
   return shuffle(value, thread_id() ^ mask, line);
 }
-DEVICE int32_t ballot(bool vote, HERE) { return sim::at(line).ballot(vote); }
-DEVICE bool any_lane(bool vote, HERE) { return ballot(vote, line) != 0; }
+DEVICE int32_t lane_bits(bool vote, HERE) { return sim::at(line).ballot(vote); }
+DEVICE bool any_lane(bool vote, HERE) { return lane_bits(vote, line) != 0; }
 DEVICE void sync_warp(HERE) { sim::at(line).syncWarp(); }
 DEVICE void bar_sync(int32_t id, int32_t threads, HERE) {
   sim::at(line).namedBarrier(id, threads, true);
