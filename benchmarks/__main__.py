@@ -17,6 +17,7 @@ from benchmarks.rows import ROWS
 from benchmarks.worker import Result, Worker
 
 MEASURE_TIMEOUT = 30
+INDEPENDENT_ROUNDS = 3
 Entrants = dict[str, list[Contender]]
 
 
@@ -39,6 +40,7 @@ def parse_arguments() -> argparse.Namespace:
         help="time ours under these environment variables; repeatable; '' sets none",
     )
     add("--quick", action="store_true", help="leave out PyTorch's peers, and run three rounds")
+    add("--kernels", action="store_true", help="also give the time of each kernel")
     add("--rounds", type=int, help="medians to take the median of (default: 5)")
     add("--jobs", type=int, default=14, help="processes that prepare at once (default: 14)")
     add("--timeout", type=float, default=120, help="seconds to prepare (default: 120)")
@@ -46,6 +48,8 @@ def parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if unknown := [row for row in arguments.rows if row not in ROWS]:
         parser.error(f"unknown row {unknown[0]}; the rows are {', '.join(ROWS)}")
+    if arguments.kernels and arguments.device != "cuda":
+        parser.error("--kernels needs --device cuda")
     if arguments.rounds is None:
         arguments.rounds = 3 if arguments.quick else 5
     if arguments.rounds < 1:
@@ -71,6 +75,8 @@ def batches(entrants: Entrants, jobs: int) -> Iterator[Entrants]:
 def compete(batch: Entrants, arguments: argparse.Namespace) -> Iterator[tuple[str, list[Result]]]:
     """Prepares all contenders at once, then gives the device to one at a time."""
     workers = {row: [Worker(row, c, arguments.device) for c in batch[row]] for row in batch}
+    requests = ["measure"] * arguments.rounds + ["finish"] + ["profile"] * arguments.kernels
+    requests += ["measure_independent"] * min(arguments.rounds, INDEPENDENT_ROUNDS)
     everyone = [worker for group in workers.values() for worker in group]
     try:
         for worker in everyone:
@@ -78,7 +84,7 @@ def compete(batch: Entrants, arguments: argparse.Namespace) -> Iterator[tuple[st
         for worker in everyone:
             worker.wait(arguments.timeout)
         for row, group in workers.items():
-            for request in ["measure"] * arguments.rounds + ["finish"]:
+            for request in requests:
                 for worker in group:
                     worker.ask(request)
                     worker.wait(MEASURE_TIMEOUT)

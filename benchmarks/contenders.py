@@ -1,16 +1,18 @@
-"""What is timed. A contender turns a problem into a function that computes `out[B,S,H,Dv]`."""
+"""What is timed. A contender turns a problem into a function that computes its outputs."""
 
 import runpy
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from benchmarks import reference
 from benchmarks.reference import Problem
 
-Run = Callable[[], torch.Tensor]
+#: Returns the tensor `out`, or outputs by name in a dict or a named tuple.
+Run = Callable[[], Any]
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,15 @@ class Contender:
     #: The rows that it serves; None for all.
     rows: Collection[str] | None = None
     environment: Mapping[str, str] = field(default_factory=dict)
+    #: Makes the problem that it solves, and is checked on, from the row's.
+    restate: Callable[[Problem], Problem] = lambda problem: problem
+
+
+def named(result: Any) -> Mapping[str, torch.Tensor]:
+    """What a Run returned."""
+    if isinstance(result, torch.Tensor):
+        return {"out": result}
+    return dict(result if isinstance(result, Mapping) else result._asdict())
 
 
 def prepare_ours(problem: Problem) -> Run:
@@ -27,11 +38,19 @@ def prepare_ours(problem: Problem) -> Run:
     import sparse_attn  # Late, so that the library sees the contender's environment.
 
     program = sparse_attn.load(problem.source)
-    return lambda: program(**problem.inputs, **problem.parameters).out
+    return lambda: program(**problem.inputs, **problem.parameters)
 
 
 def _heads_first(problem: Problem) -> list[torch.Tensor]:
     return [problem.inputs[name].transpose(1, 2).contiguous() for name in "qkv"]
+
+
+def _dense(problem: Problem) -> Problem:
+    """PyTorch aligns a causal mask top left, so with fewer queries than keys it runs unmasked."""
+    qkv = {name: problem.inputs[name] for name in "qkv"}
+    if problem.first_position == 0:
+        return Problem("causal", qkv)
+    return Problem("prefix_lm", qkv, {"prefix": problem.keys.shape[1]})
 
 
 def _prepare_cudnn(problem: Problem) -> Run:
@@ -42,7 +61,7 @@ def _prepare_cudnn(problem: Problem) -> Run:
     def run() -> torch.Tensor:
         with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
             out = torch.nn.functional.scaled_dot_product_attention(
-                q, k, v, is_causal=True, enable_gqa=True
+                q, k, v, is_causal=problem.program == "causal", enable_gqa=True
             )
         return out.transpose(1, 2)
 
@@ -60,8 +79,14 @@ def _prepare_flex(problem: Problem) -> Run:
     return lambda: compiled(q, k, v, modifier, mask, enable_gqa=True).transpose(1, 2)
 
 
+def _prepare_topk(problem: Problem) -> Run:
+    scores, k = problem.inputs["scores"], problem.parameters["k"]
+    return lambda: {"indices": scores.topk(k, sorted=False).indices}
+
+
 TORCH_PEERS = (
-    Contender("cuDNN", _prepare_cudnn, ("causal",)),
+    Contender("cuDNN", _prepare_cudnn, ("causal", "qwen4-long", "qwen4-short"), restate=_dense),
+    Contender("torch.topk", _prepare_topk, ("topk", "topk-few")),
     # Every contender has a process already, so Inductor needs no pool of its own.
     Contender(
         "Flex",

@@ -147,7 +147,7 @@ def _counts(problem: Problem, rows: Tensor) -> Tensor:
     return counts.scatter_add(2, slots, torch.ones_like(slots))[:, :, None, :keys]
 
 
-def _chunks(problem: Problem, rows: Tensor | None) -> Iterator[Tensor]:
+def chunks(problem: Problem, rows: Tensor | None) -> Iterator[Tensor]:
     q = problem.inputs["q"]
     if rows is None:
         rows = torch.arange(q.shape[1], device=q.device)
@@ -161,7 +161,7 @@ def attention(problem: Problem, rows: Tensor | None = None) -> tuple[Tensor, Ten
     scale = problem.parameters.get("scale", keys.shape[3] ** -0.5)
     groups, modifier = (keys.shape[2], -1), score_modifier(problem)
     outs, lses = [], []
-    for chunk in _chunks(problem, rows):
+    for chunk in chunks(problem, rows):
         q = problem.inputs["q"][:, chunk].double().unflatten(2, groups)
         x = torch.einsum("bigjd,bngd->bigjn", q, keys).flatten(2, 3) * scale
         if modifier:
@@ -180,7 +180,7 @@ def flops(problem: Problem) -> int:
     """Of the pairs that the pattern keeps."""
     batch, _, heads, size = problem.inputs["q"].shape
     pairs = 0
-    for chunk in _chunks(problem, None):
+    for chunk in chunks(problem, None):
         pairs += _counts(problem, chunk).sum(-1).expand(batch, len(chunk), heads).sum()
     return int(2 * int(pairs) * (size + problem.values.shape[3]))
 

@@ -7,14 +7,14 @@ from benchmarks.rows import ROWS
 from benchmarks.worker import Result
 
 FORMAT_VERSION = 1
-_LINE = "{:<10}{:>8}{:>9}{:>9}{:>9}  {:<9}{:>8}{:>7}{:>7}  {}"
+_LINE = "{:<13}{:>8}{:>9}{:>9}{:>9}  {:<11}{:>8}{:>7}{:>7}  {}"
 HEADER = _LINE.format(
     "row", "ms", "TFLOP/s", "error", "host us", "peer", "ms", "ratio", "floor", "variant"
 )
 
 
 def _figures(result: Result) -> dict[str, Any]:
-    tflops = result.flops / result.ms / 1e9 if result.ms else None
+    tflops = result.flops / result.ms / 1e9 if result.ms and result.flops else None
     return asdict(result) | {"ms": result.ms, "tflops": tflops}
 
 
@@ -54,7 +54,15 @@ def lines(entry: dict[str, Any]) -> list[str]:
         )
     ]
     text += [f"  {o['name']}: {o['ms']:.3f} ms" for o in entry["other_peers"] if o["ms"]]
+    if ours["independent_ms"]:
+        text.append(
+            f"  neighbours share {ours['overlap']:.0%} of their keys; with independent queries: "
+            f"{ours['independent_ms']:.3f} ms, peer {_cell(peer.get('independent_ms'), '.3f')}"
+        )
     for result in (ours, peer, *entry["other_peers"]):
+        for kernel in result.get("kernels", ()):
+            name = f"{result['name'][:11]}: {kernel['name'][:60]}"
+            text.append(f"{kernel['ms']:21.3f} {kernel['launches']:4} x {name}")
         if result.get("failure"):
             text.append(f"  {result['name']} FAILED: {result['failure'][:1000]}")
     return text

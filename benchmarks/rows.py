@@ -6,18 +6,21 @@ from functools import partial
 
 import torch
 
+from benchmarks import models
 from benchmarks.reference import Problem
 
 DOCUMENT_LENGTHS = (700, 3100, 150, 1900, 2500, 333, 1200, 2800, 64, 1500, 937, 1200)
 
+#: Makes a problem on a device, with every length divided by the second argument.
+Maker = Callable[[str, int], Problem]
+
 
 @dataclass(frozen=True)
 class Row:
-    #: Makes the problem on a device, with every length divided by the second argument.
-    make: Callable[[str, int], Problem]
-    peer: str
+    make: Maker
+    peer: str | None = None
     #: The least acceptable ratio of the peer's time to ours, on an H100.
-    floor: float
+    floor: float | None = None
 
 
 def _normal(device: str, *shape: int) -> torch.Tensor:
@@ -68,6 +71,17 @@ def _custom(device: str, divisor: int) -> Problem:
     return Problem("dilated_global_bias", inputs, dict(parameters))
 
 
+def _model(model: models.Model, S: int, N: int, *lengths: str, **given: int) -> Maker:
+    """`lengths` names the parameters that shrink with S and N."""
+
+    def make(device: str, divisor: int) -> Problem:
+        draw = models.Draw(1, max(S // divisor, 2), N // divisor, device)
+        return model(draw, **given | {name: given[name] // divisor for name in lengths})
+
+    return make
+
+
+_FP8 = {"budget": 2048, "index_fp8": 1}
 ROWS = {
     "causal": Row(_causal, "cuDNN", 1.0),
     "window": Row(_window, "Flex", 1.45),
@@ -76,4 +90,12 @@ ROWS = {
     "mla64": Row(partial(_latent, 64), "FlashMLA", 1.07),
     "mla128": Row(partial(_latent, 128), "FlashMLA", 1.1),
     "custom": Row(_custom, "Flex", 1.0),
+    "indexer": Row(_model(models.index_scores, 4096, 32768, index_fp8=1), "DeepGEMM", 0.95),
+    "indexer32": Row(_model(models.index_scores, 4096, 32768, Hi=32, index_fp8=1), "DeepGEMM"),
+    "topk": Row(_model(models.top_k, 4096, 32768, "k", k=2048), "FlashInfer", 1.5),
+    "topk-few": Row(_model(models.top_k, 64, 131072, "k", k=2048), "FlashInfer", 1.2),
+    "deepseek-v32": Row(
+        _model(models.deepseek_v32, 4096, 32768, "budget", **_FP8), "composed", 1.1
+    ),
+    "glm5-next": Row(_model(models.glm5_next, 4096, 131072, "budget", **_FP8), "composed", 1.1),
 }

@@ -19,9 +19,10 @@ def median_milliseconds(run: Callable[[], object], device: str) -> float:
         return (time.perf_counter() - began) * 1e3
 
     flush = torch.empty(FLUSH_BYTES, dtype=torch.uint8, device=device)
-    events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(LAUNCHES)]
     # The device spins until the host has queued every launch, so it never waits for the host.
-    for cycles in (2e7, 1e8, 1e9):
+    # The queue is finite, so a function of many kernels gets fewer launches.
+    for cycles, launches in (4e7, LAUNCHES), (2e8, LAUNCHES // 3), (1e9, 1):
+        events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(launches)]
         torch.cuda.synchronize()
         time.sleep(REST_SECONDS)
         torch.cuda._sleep(int(cycles))

@@ -16,8 +16,11 @@ from typing import Any
 
 import torch
 
-from benchmarks import reference
-from benchmarks.contenders import Contender
+from benchmarks import checks
+from benchmarks.contenders import Contender, named
+from benchmarks.kernels import KernelTime, kernel_times
+from benchmarks.layers import LAYERS
+from benchmarks.models import DRIFTING
 from benchmarks.rows import ROWS
 from benchmarks.timing import median_milliseconds
 
@@ -30,12 +33,17 @@ CPU_DIVISOR = 64
 class Result:
     name: str
     card: str | None = None
-    flops: int = 0
+    flops: int | None = None
     medians_ms: list[float] = field(default_factory=list)
     #: Host time of a warm call.
     host_us: float | None = None
     #: Relative L2 of the last timed output's sampled queries, against f64.
     error: float | None = None
+    #: Of a layer that chooses its keys: the share that neighbouring queries have in common, and
+    #: the time if the queries are unrelated.
+    overlap: float | None = None
+    independent_ms: float | None = None
+    kernels: list[KernelTime] = field(default_factory=list)
     failure: str | None = None
 
     @property
@@ -49,6 +57,7 @@ class _Session:
     def __init__(self, row: str, contender: Contender, device: str) -> None:
         self.row, self.contender, self.device = ROWS[row], contender, device
         self.medians: list[float] = []
+        self.independent: list[float] = []
 
     def prepare(self) -> dict[str, Any]:
         on_gpu = self.device == "cuda"
@@ -56,13 +65,11 @@ class _Session:
             raise RuntimeError("PyTorch finds no GPU")
         torch.manual_seed(0)
         problem = self.row.make(self.device, 1 if on_gpu else CPU_DIVISOR)
-        queries = problem.inputs["q"].shape[1]
-        sample = torch.randperm(queries)[: SAMPLED_QUERIES - 2].tolist()
-        self.sample = torch.tensor([0, queries - 1, *sample], device=self.device)
-        self.expected, _ = reference.attention(problem, self.sample)
-        flops = reference.flops(problem)
+        self.problem = self.contender.restate(problem)
+        self.sample = checks.sample(self.problem, SAMPLED_QUERIES)
+        flops = checks.flops(self.problem)
         torch.cuda.empty_cache()
-        self.compute = self.contender.prepare(problem)
+        self.compute = self.contender.prepare(self.problem)
         self._run()
         if on_gpu:
             torch.cuda.synchronize()
@@ -73,20 +80,33 @@ class _Session:
         self.medians.append(median_milliseconds(self._run, self.device))
         return {"medians_ms": self.medians}
 
+    def profile(self) -> dict[str, Any]:
+        return {"kernels": kernel_times(self._run)}
+
     def finish(self) -> dict[str, Any]:
-        error = reference.relative_error(self.out[:, self.sample], self.expected)
-        limit = reference.TOLERANCE[self.out.dtype]
-        if not error <= limit:
-            return {"failure": f"wrong result: the error is {error:.1e}, above {limit:.0e}"}
+        found = {"error": checks.check(self.problem, named(self.out), self.sample)}
+        if self.problem.program in LAYERS:
+            found["overlap"] = checks.overlap(self.problem, self.sample)
         if self.device == "cpu":
-            return {"error": error}
+            return found
         calls = []
         for _ in range(15):
             began = time.perf_counter()
             self._run()
             calls.append(time.perf_counter() - began)
         torch.cuda.synchronize()
-        return {"error": error, "host_us": statistics.median(calls) * 1e6}
+        torch.cuda.empty_cache()
+        return found | {"host_us": statistics.median(calls) * 1e6}
+
+    def measure_independent(self) -> dict[str, Any]:
+        """Of a layer, once its queries are shuffled in place, so that neighbours are unrelated."""
+        if self.problem.program not in LAYERS:
+            return {}
+        order = torch.randperm(checks.query_count(self.problem)).to(self.device)
+        for name in self.problem.inputs.keys() & DRIFTING:
+            self.problem.inputs[name].copy_(self.problem.inputs[name][:, order])
+        self.independent.append(median_milliseconds(self._run, self.device))
+        return {"independent_ms": statistics.median(self.independent)}
 
     def _run(self) -> None:
         self.out = self.compute()

@@ -1,8 +1,5 @@
 import ctypes
-import faulthandler
 import importlib.util
-import os
-import sys
 
 import pytest
 
@@ -18,7 +15,6 @@ def pytest_addoption(parser):
         default="cuda",
         help="cpu rehearses these tests on the reference interpreter, at shorter lengths",
     )
-    parser.addoption("--hang-seconds", type=float, default=120, help="time limit of one test")
 
 
 def pytest_sessionstart(session):
@@ -48,27 +44,9 @@ def has_driver():
 
 
 @pytest.fixture(autouse=True)
-def guarded(request):
+def guarded(request, hang_limit):
     import torch
 
     if request.node.get_closest_marker("cuda_only") and request.config.option.device != "cuda":
         pytest.skip("needs a GPU")
     torch.manual_seed(0)
-    # A kernel that hangs cannot be interrupted, so the process has to go.
-    limit = request.config.option.hang_seconds
-    faulthandler.dump_traceback_later(limit, exit=True, file=sys.__stderr__)
-    yield
-    faulthandler.cancel_dump_traceback_later()
-
-
-@pytest.hookimpl(trylast=True)
-def pytest_runtest_logreport(report):
-    """A fault spoils the CUDA context for all later tests: let pytest-xdist replace this worker."""
-    if report.failed and "PYTEST_XDIST_WORKER" in os.environ:
-        import torch
-
-        try:
-            if torch.cuda.is_initialized():
-                torch.cuda.synchronize()
-        except RuntimeError:
-            os._exit(1)

@@ -4,10 +4,12 @@ import pytest
 import torch
 
 import sparse_attn
+from benchmarks.checks import SELECTING
 from problems import case, check, make, usual
 
 sanitize = pytest.mark.sanitize
-PROGRAMS = [*sparse_attn.programs(), "dilated_global_bias"]
+# tests/models has the programs that choose their keys.
+PROGRAMS = [*(p for p in sparse_attn.programs() if p not in SELECTING), "dilated_global_bias"]
 
 
 @pytest.mark.parametrize("dtype", [pytest.param("bf16", marks=sanitize), "f16", "f32"])

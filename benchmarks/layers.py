@@ -1,0 +1,139 @@
+"""The programs that choose their keys, as dense PyTorch in f64, for some of the queries.
+
+Choosing and attending are apart, so that attention can be checked on a contender's own lists.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from benchmarks import rowwise
+from benchmarks.reference import TOLERANCE, Problem
+from benchmarks.selection import Ranking
+
+#: The rounding of scores that are sums of exact products.
+SUM_ROUNDING = 4 * TOLERANCE[torch.float32]
+#: An FP8 product keeps fewer bits, and a pooled key's last bit can move it a whole step of e4m3.
+FP8_ROUNDING = {"tokens": 5e-3, "pools": 5e-2}
+
+#: `out` and `lse`.
+Attention = tuple[Tensor, Tensor]
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Sets are bool [B, rows, X, entries], where X is 1 or the number of lists that a query has."""
+
+    #: Of the set that `keys` gives.
+    attend: Callable[[Tensor], Attention]
+    ranking: Ranking
+    #: How many keys a chosen entry stands for, and the keys that are read besides, [rows, 1, N].
+    stride: int = 1
+    tail: Tensor | None = None
+
+    def keys(self, chosen: Tensor) -> Tensor:
+        if self.tail is None:
+            return chosen
+        tokens = chosen.repeat_interleave(self.stride, -1)
+        missing = self.tail.shape[-1] - tokens.shape[-1]
+        return torch.nn.functional.pad(tokens, (0, missing)) | self.tail
+
+    def chosen(self, keys: Tensor) -> Tensor:
+        """The inverse of `keys`, if it has one."""
+        if self.tail is None:
+            return keys
+        return (keys & ~self.tail)[..., :: self.stride][..., : self.ranking.scores.shape[-1]]
+
+
+class _Queries:
+    """Some of a problem's queries."""
+
+    def __init__(self, problem: Problem, rows: Tensor) -> None:
+        self.inputs, self.given, self.rows = problem.inputs, problem.parameters, rows
+        tokens = problem.keys.shape[1]
+        self.positions = rows + problem.first_position
+        self.t = self.positions[:, None, None]
+        self.s = torch.arange(tokens, device=rows.device)
+        self.q = self["q"]
+        self.scale = self.given.get("scale", self.q.shape[3] ** -0.5)
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self.inputs[name][:, self.rows]
+
+    def complete(self, stride: int) -> Tensor:
+        """The pools that end at the query or before it."""
+        return self.s[stride - 1 :: stride] <= self.t
+
+    def earlier(self, stride: int) -> Tensor:
+        """The blocks before the query's own."""
+        return self.s[stride - 1 :: stride] < self.t
+
+    def since(self, first: Tensor) -> Tensor:
+        return (first <= self.s) & (self.s <= self.t)
+
+    def tail(self, stride: int) -> Tensor:
+        return self.since((self.t + 1) // stride * stride)
+
+    def own(self, stride: int) -> Tensor:
+        return self.since(self.t // stride * stride)
+
+    def attend(self, k: Tensor, v: Tensor, keep: Tensor) -> Attention:
+        x = _products(self.q, k) * self.scale
+        keep = keep.repeat_interleave(x.shape[2] // keep.shape[-2], -2)
+        x = x.masked_fill(~keep, -torch.inf)
+        lse = x.logsumexp(-1)
+        if "sinks" in self.inputs:
+            lse = torch.logaddexp(lse, self.inputs["sinks"].double())
+        weights = (x - lse.nan_to_num(neginf=0)[..., None]).exp().unflatten(2, (v.shape[2], -1))
+        return torch.einsum("bigjn,bngd->bigjd", weights, v.double()).flatten(2, 3), lse
+
+    def rank(
+        self, scores: Tensor, among: Tensor, k: int, pooled: bool, p: float | None = None
+    ) -> Ranking:
+        rounding = 4 * TOLERANCE[self.q.dtype] if pooled else SUM_ROUNDING
+        if self.given.get("index_fp8"):
+            rounding = FP8_ROUNDING["pools" if pooled else "tokens"]
+        return Ranking(scores.masked_fill(~among, -torch.inf), k, p, rounding)
+
+
+def _products(q: Tensor, k: Tensor) -> Tensor:
+    """[B,R,H,D] and [B,N,G,D] give [B,R,H,N]."""
+    grouped = q.double().unflatten(2, (k.shape[2], -1))
+    return torch.einsum("bigjd,bngd->bigjn", grouped, k.double()).flatten(2, 3)
+
+
+def index_scores(q: Tensor, k: Tensor, weights: Tensor | None, fp8: bool) -> Tensor:
+    """[B,R,1,P]."""
+    if fp8:
+        q, k = rowwise.through_fp8(q), rowwise.through_fp8(k)
+    active = _products(q, k[:, :, None]).relu()
+    return (active if weights is None else active * weights[..., None]).sum(2, keepdim=True)
+
+
+def _indexed(x: _Queries, keys: Tensor) -> Tensor:
+    return index_scores(x["index_q"], keys, x["index_weights"], x.given.get("index_fp8", False))
+
+
+def _deepseek_v32(x: _Queries) -> Layer:
+    kv = x.inputs["kv"][:, :, None]
+    ranking = x.rank(_indexed(x, x.inputs["index_k"]), x.complete(1), x.given["budget"], False)
+    return Layer(lambda keys: x.attend(kv, kv[..., : x.given["value_dim"]], keys), ranking)
+
+
+def _glm5_next(x: _Queries) -> Layer:
+    kv, r = x.inputs["kv"][:, :, None], x.given["pool"]
+    pools = rowwise.gated_pool(*(x.inputs[f"index_{name}"] for name in ("k", "gate", "bias")))
+    ranking = x.rank(_indexed(x, pools), x.complete(r), x.given["budget"] // r, True)
+    return Layer(lambda keys: x.attend(kv, kv, keys), ranking, r, x.tail(r))
+
+
+LAYERS: dict[str, Callable[[_Queries], Layer]] = {
+    "deepseek_v32": _deepseek_v32,
+    "glm5_next": _glm5_next,
+}
+
+
+def layer(problem: Problem, rows: Tensor) -> Layer:
+    return LAYERS[problem.program](_Queries(problem, rows))

@@ -1,0 +1,89 @@
+"""Random problems for the programs that score or choose keys. Defaults are the models' sizes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from benchmarks.reference import Problem
+
+#: As in real text, a query is much like the one before it: x[t] = KEPT x[t-1] + FRESH noise.
+KEPT, FRESH = 0.95, 0.31
+#: The inputs that drift so.
+DRIFTING = ("q", "index_q", "index_weights")
+
+
+@dataclass(frozen=True)
+class Draw:
+    """Normal tensors for B sequences of N tokens, whose last S are the queries."""
+
+    B: int
+    S: int
+    N: int
+    device: str
+    dtype: torch.dtype = torch.bfloat16
+
+    def table(self, *shape: int) -> Tensor:
+        return torch.randn(shape, device=self.device, dtype=torch.float32)
+
+    def keys(self, *shape: int) -> Tensor:
+        return torch.randn(self.B, self.N, *shape, device=self.device, dtype=self.dtype)
+
+    def drifting(self, *shape: int) -> Tensor:
+        x = self.table(self.B, self.S, *shape)
+        x[:, 1:] *= FRESH
+        for distance in (2**i for i in range(9)):  # A scan. KEPT ** 512 is nothing.
+            x[:, distance:] += KEPT**distance * x[:, :-distance]
+        return x
+
+    def queries(self, *shape: int) -> Tensor:
+        return self.drifting(*shape).to(self.dtype)
+
+    def indexer(self, heads: int, size: int) -> dict[str, Tensor]:
+        return {
+            "index_q": self.queries(heads, size),
+            "index_k": self.keys(size),
+            "index_weights": self.drifting(heads) * (heads * size) ** -0.5,
+        }
+
+    def qkv(self, H: int, G: int, D: int, Dv: int) -> dict[str, Tensor]:
+        return {"q": self.queries(H, D), "k": self.keys(G, D), "v": self.keys(G, Dv)}
+
+    def rotary(self, pairs: int) -> dict[str, Tensor]:
+        steps = torch.arange(pairs, device=self.device) / pairs
+        angles = torch.arange(self.N, device=self.device)[:, None] * 1e4**-steps
+        return {"cos": angles.cos(), "sin": angles.sin()}
+
+
+def index_scores(draw: Draw, Hi: int = 64, Di: int = 128, index_fp8: int = 0) -> Problem:
+    return Problem("index_scores", draw.indexer(Hi, Di), {"index_fp8": index_fp8})
+
+
+def top_k(draw: Draw, k: int = 2048) -> Problem:
+    return Problem("top_k", {"scores": draw.table(draw.S, draw.N)}, {"k": k})
+
+
+def top_p(draw: Draw, p: float = 0.9, k: int = 2048) -> Problem:
+    return Problem("top_p", {"scores": 3 * draw.table(draw.S, draw.N)}, {"p": p, "k": k})
+
+
+def deepseek_v32(
+    draw: Draw, H: int = 128, D: int = 576, Hi: int = 64, Di: int = 128, **given: Any
+) -> Problem:
+    inputs = {"q": draw.queries(H, D), "kv": draw.keys(D)} | draw.indexer(Hi, Di)
+    usual = {"budget": 2048, "value_dim": 512, "scale": 0.135234}
+    return Problem("deepseek_v32", inputs, usual | given)
+
+
+def glm5_next(
+    draw: Draw, H: int = 64, D: int = 512, Hi: int = 32, Di: int = 128, **given: Any
+) -> Problem:
+    given = {"budget": 2048, "pool": 4, "scale": 1 / 16} | given
+    inputs = {"q": draw.queries(H, D), "kv": draw.keys(D)} | draw.indexer(Hi, Di)
+    inputs |= {"index_gate": draw.keys(Di), "index_bias": draw.table(given["pool"], Di)}
+    return Problem("glm5_next", inputs, given)
+
+
+Model = Callable[..., Problem]
