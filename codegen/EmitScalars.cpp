@@ -148,6 +148,9 @@ private:
         .Case([&](arith::TruncIOp) {
           return type.isInteger(1) ? lowBit(in[0]) : convert(in[0], type);
         })
+        .Case([&](arith::BitcastOp) {
+          return emitCall(b, type, type.isF32() ? "as_float" : "as_int", in);
+        })
         .Case([&](math::RsqrtOp) {
           return emitCall(b, type, "divide",
                           {literal(type, "1.0f"), emitCall(b, type, "square_root", in)});

@@ -14,6 +14,8 @@ int64_t elementsPerThread(RankedTensorType type) {
   if (type.getRank() == 1)
     return 1;
   int64_t columns = type.getDimSize(1);
+  if (type.getDimSize(0) == 1)
+    return columns / 4;
   return columns <= 4 ? 2 : columns / cast<LayoutAttr>(type.getEncoding()).getColumnWarps() / 2;
 }
 
@@ -42,7 +44,7 @@ void Thread::lower(Operation &op) {
   setLoc(op.getLoc());
   if (!lowerControl(*this, &op) && !lowerRegisterTile(*this, &op) &&
       !lowerGlobalAccess(*this, &op) && !lowerSharedAccess(*this, &op) &&
-      !lowerProduct(*this, &op) && !lowerSynchronisation(*this, &op))
+      !lowerProduct(*this, &op) && !lowerSynchronisation(*this, &op) && !lowerWords(*this, &op))
     clone(op, mapping);
 }
 
@@ -137,6 +139,10 @@ Val Thread::compute(Type result, StringRef callee, Words words, ValueRange input
   return (*this)(op.getResult());
 }
 
-std::string typeWord(Type element) { return element.isBF16() ? "bf16" : "f16"; }
+std::string typeWord(Type element) {
+  if (bytesOf(element) == 1)
+    return "e4m3";
+  return element.isBF16() ? "bf16" : "f16";
+}
 
 } // namespace sparse_attn::tile

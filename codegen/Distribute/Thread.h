@@ -88,7 +88,7 @@ public:
   }
 };
 
-/// "bf16" or "f16".
+/// "bf16", "f16" or "e4m3".
 std::string typeWord(mlir::Type element);
 
 // Each of these lowers the ops of one subject, and says whether `op` was one.
@@ -96,6 +96,7 @@ bool lowerControl(Thread &t, mlir::Operation *op);
 bool lowerRegisterTile(Thread &t, mlir::Operation *op);
 bool lowerGlobalAccess(Thread &t, mlir::Operation *op);
 bool lowerSharedAccess(Thread &t, mlir::Operation *op);
+bool lowerWords(Thread &t, mlir::Operation *op);
 bool lowerProduct(Thread &t, mlir::Operation *op);
 bool lowerSynchronisation(Thread &t, mlir::Operation *op);
 

@@ -8,6 +8,7 @@ include "mlir/Interfaces/SideEffectInterfaces.td"
 include "dialect/Tile/StructureOps.td"
 include "dialect/Tile/ValueOps.td"
 include "dialect/Tile/SharedOps.td"
+include "dialect/Tile/WordOps.td"
 include "dialect/Tile/ThreadOps.td"
 
 #endif

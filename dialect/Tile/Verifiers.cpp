@@ -42,8 +42,23 @@ LogicalResult verifyElement(Operation *op, MemRefType tensor, Type scalar) {
   return success();
 }
 
+LogicalResult verifyVector(Operation *op, TypedValue<MemRefType> tensor, size_t indices,
+                           TypeRange scalars) {
+  if (failed(verifyIndices(op, tensor, indices)))
+    return failure();
+  Type element = tensor.getType().getElementType();
+  int64_t bytes = bytesOf(element) * static_cast<int64_t>(scalars.size());
+  if (bytes != 4 && bytes != 8 && bytes != pieceBytes)
+    return op->emitOpError("needs 4, 8 or 16 bytes, but has ") << bytes;
+  if (indices == 0 || tensor.getDefiningOp<TensorOp>().getStrides() != Strides::Vectorised)
+    return op->emitOpError("needs a vectorised tensor");
+  return success(llvm::all_of(scalars, [&](Type scalar) {
+    return succeeded(verifyElement(op, tensor.getType(), scalar));
+  }));
+}
+
 template <typename BoxOp>
-LogicalResult verifyBox(BoxOp op, Value matrix, Value gather) {
+LogicalResult verifyBox(BoxOp op, Value matrix, Value gather, bool converts = false) {
   ArrayRef<int64_t> box = op.getBox();
   if (failed(verifyIndices(op, op.getTensor(), op.getIndices().size())))
     return failure();
@@ -61,7 +76,7 @@ LogicalResult verifyBox(BoxOp op, Value matrix, Value gather) {
   auto [rows, columns, element] = shapeOf(matrix);
   if (llvm::product_of(box) != rows * columns || (columns > 1 && box.back() != columns))
     return op.emitOpError("has a box that does not fill ") << rows << " x " << columns;
-  if (element != op.getTensor().getType().getElementType())
+  if (!converts && element != op.getTensor().getType().getElementType())
     return op.emitOpError("cannot convert between ")
            << element << " and " << op.getTensor().getType().getElementType();
   return success();
@@ -72,6 +87,21 @@ LogicalResult verifyShape(Operation *op, StringRef what, Value matrix, MatrixSha
     return success();
   return op->emitOpError() << what << " must be " << expected.rows << " x " << expected.columns
                            << " of " << expected.element << ", but is " << matrix.getType();
+}
+
+LogicalResult verifyRun(Operation *op, Value tensor, size_t indices) {
+  if (failed(verifyIndices(op, tensor, indices)))
+    return failure();
+  if (tensor.getDefiningOp<TensorOp>().getStrides() == Strides::Strided)
+    return op->emitOpError("needs a tensor whose last axis is contiguous");
+  return success();
+}
+
+LogicalResult verifyWords(Operation *op, Value buffer, size_t count) {
+  if (count != 1 && count != 4)
+    return op->emitOpError("moves 1 or 4 words, not ") << count;
+  return verifyShape(op, "the buffer", buffer,
+                     {shapeOf(buffer).rows, 1, IntegerType::get(op->getContext(), 32)});
 }
 
 LogicalResult verifyTransfer(Operation *op, Value value, Value buffer) {
@@ -147,6 +177,12 @@ LogicalResult RoleOp::verify() {
 LogicalResult CommentOp::verify() { return verifyText(*this, getText(), prose); }
 
 LogicalResult TensorOp::verify() {
+  if (std::optional<ArrayRef<int64_t>> axes = getAxes()) {
+    auto all = llvm::seq<int64_t>(getType().getRank());
+    if (axes->empty() || !std::is_permutation(axes->begin(), axes->end(), all.begin(), all.end()) ||
+        axes->back() != getType().getRank() - 1)
+      return emitOpError("axes must be a permutation that keeps the last axis last");
+  }
   if (static_cast<int64_t>(getSizes().size()) != getType().getRank())
     return emitOpError("needs ") << getType().getRank() << " sizes, but has " << getSizes().size();
   return success(llvm::all_of(getSizes().getAsValueRange<StringAttr>(), [&](StringRef size) {
@@ -167,17 +203,38 @@ LogicalResult WriteOp::verify() {
                  succeeded(verifyElement(*this, getTensor().getType(), getValue().getType())));
 }
 
+LogicalResult ReadQuadOp::verify() { return verifyRun(*this, getTensor(), getIndices().size()); }
+LogicalResult SkewOp::verify() { return verifyRun(*this, getTensor(), getIndices().size()); }
+LogicalResult GetWordsOp::verify() { return verifyWords(*this, getBuffer(), getWords().size()); }
+LogicalResult PutWordsOp::verify() { return verifyWords(*this, getBuffer(), getWords().size()); }
+LogicalResult AddWordOp::verify() { return verifyWords(*this, getBuffer(), 1); }
+
+LogicalResult ReduceLanesOp::verify() {
+  if (getCombiner() != Combiner::Sum && !getType().isInteger(32))
+    return emitOpError("can only sum ") << getType();
+  return success();
+}
+
+LogicalResult ReadVectorOp::verify() {
+  return verifyVector(*this, getTensor(), getIndices().size(), getResultTypes());
+}
+
+LogicalResult WriteVectorOp::verify() {
+  return verifyVector(*this, getTensor(), getIndices().size(), getValues().getTypes());
+}
+
 LogicalResult MapOp::verifyRegions() {
-  if (getNumResults() == 0)
-    return emitOpError("needs a result");
-  ArrayRef<int64_t> shape = cast<RankedTensorType>(getResult(0).getType()).getShape();
+  if (getNumResults() == 0 && getInputs().empty())
+    return emitOpError("needs a result or an input");
+  ArrayRef<int64_t> shape = cast<RankedTensorType>(getDomain().getType()).getShape();
   if (shape.empty() || shape.size() > 2)
     return emitOpError("makes lists and matrices, not tiles of rank ") << shape.size();
   SmallVector<Type> arguments(shape.size(), IntegerType::get(getContext(), 32));
   for (Value input : getInputs()) {
     auto type = cast<RankedTensorType>(input.getType());
-    if (type.getShape() != shape && (shape.size() != 2 || !type.getShape().equals({shape[0], 1})))
-      return emitOpError("cannot broadcast ") << type << " to " << getResult(0).getType();
+    if (type.getShape() != shape && (shape.size() != 2 || (!type.getShape().equals({shape[0], 1}) &&
+                                                           !type.getShape().equals({1, shape[1]}))))
+      return emitOpError("cannot broadcast ") << type << " to " << getDomain().getType();
     arguments.push_back(type.getElementType());
   }
   if (!llvm::equal(getBody()->getArgumentTypes(), arguments))
@@ -200,6 +257,18 @@ LogicalResult ReduceOp::verify() {
     return emitOpError("needs several columns of f32, but has ") << getInput().getType();
   return verifyShape(*this, "the result", getResult(),
                      {rows, shapeOf(getResult()).columns == 4 ? 4 : 1, element});
+}
+
+LogicalResult FoldOp::verify() {
+  auto [rows, columns, element] = shapeOf(getInput());
+  auto period = static_cast<int64_t>(getPeriod());
+  if (!element.isF32() || rows == 1 || period < 2 || !llvm::isPowerOf2_64(period) ||
+      columns % std::max<int64_t>(period, 8) != 0)
+    return emitOpError("needs whole fragments of f32, and a power of two from 2 on that divides "
+                       "their columns, but has ")
+           << getInput().getType() << " and " << period;
+  return verifyShape(*this, "the result", getResult(),
+                     {rows, std::max<int64_t>(period, 8), element});
 }
 
 LogicalResult ScaleRowsOp::verify() {
@@ -230,10 +299,12 @@ LogicalResult MmaOp::verify() {
       failed(verifyShape(*this, "the result", getResult(), product)) ||
       (getAddend() && failed(verifyShape(*this, "the addend", getAddend(), product))))
     return failure();
+  if (bytesOf(element) == 1 && (!getTransposed() || depth % 32 != 0))
+    return emitOpError("of 8-bit floats must be transposed, and sum over a multiple of 32");
   if (!getAsync())
     return success();
-  if (bytesOf(element) != 2 || rows % 64 != 0)
-    return emitOpError("needs 16-bit floats and a multiple of 64 rows to be async");
+  if (bytesOf(element) > 2 || rows % 64 != 0)
+    return emitOpError("needs 16-bit or 8-bit floats and a multiple of 64 rows to be async");
   for (Operation *user : getResult().getUsers()) {
     auto next = dyn_cast<MmaOp>(user);
     if (!isa<MmaWaitOp>(user) && !(next && next.getAsync() && next.getAddend() == getResult()))
@@ -246,8 +317,17 @@ LogicalResult LoadOp::verify() { return verifyBox(*this, getResult(), getGather(
 LogicalResult PrefetchOp::verify() { return verifyBox(*this, {}, getGather()); }
 
 LogicalResult StoreOp::verify() {
-  if (failed(verifyBox(*this, getValue(), {})))
+  if (failed(verifyBox(*this, getValue(), {}, /*converts=*/static_cast<bool>(getKeep()))))
     return failure();
+  if (getKeep()) {
+    auto [rows, columns, element] = shapeOf(getValue());
+    Type stored = getTensor().getType().getElementType();
+    if (!element.isF32() || columns == 1 || getStaging() || !isa<FloatType>(stored) ||
+        bytesOf(stored) == 1)
+      return emitOpError(
+          "keeps only under a matrix of f32, in a tensor of floats, without staging");
+    return verifyShape(*this, "the factors", getKeep(), {rows, 1, element});
+  }
   if (!getStaging())
     return success();
   if (getLimit())

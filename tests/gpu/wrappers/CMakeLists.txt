@@ -1,6 +1,6 @@
 find_package(Catch2 REQUIRED)
 
-add_executable(sparse-attn-probes Copies.cpp Matrices.cpp Probe.cpp Scalars.cpp)
+add_executable(sparse-attn-probes Copies.cpp Matrices.cpp Probe.cpp Scalars.cpp Words.cpp)
 target_link_libraries(sparse-attn-probes
   PRIVATE sparse_attn_simulator sparse_attn_runtime sparse_attn_codegen Catch2::Catch2WithMain)
 target_compile_options(sparse-attn-probes PRIVATE -O0)

@@ -63,6 +63,8 @@ void Block::checkBlockExit() const {
 void Block::trap(const char *cause) { fault("{}", cause); }
 
 int Block::pack(Half type, float low, float high) {
+  if (type == Half::E4M3)
+    return toE4M3(low) | toE4M3(high) << 8;
   auto round = type == Half::BF16 ? toBF16 : toF16;
   return int(round(low) | uint32_t(round(high)) << 16);
 }
@@ -79,6 +81,21 @@ unsigned long long Block::shuffle(unsigned long long value, int lane) {
       of(lane).result = of(of(lane).source).value;
   });
   return mine.result;
+}
+
+unsigned long long Block::sumLanes(unsigned long long value, int lanes) {
+  struct {
+    unsigned long long value;
+    int lanes;
+  } mine{value, lanes};
+  scheduler.collective("a sum over lanes", mine, [](auto of) {
+    std::array<unsigned long long, warpSize + 1> sums{};
+    for (int lane = 0; lane < warpSize; ++lane)
+      sums[lane + 1] = sums[lane] + of(lane).value;
+    for (int lane = 0; lane < warpSize; ++lane)
+      of(lane).value = sums[of(lane).lanes];
+  });
+  return mine.value;
 }
 
 int Block::ballot(bool vote) {

@@ -37,6 +37,7 @@ public:
   float widen(Half type, int bits) override;
 
   unsigned long long shuffle(unsigned long long value, int lane) override;
+  unsigned long long sumLanes(unsigned long long value, int lanes) override;
   int ballot(bool vote) override;
   void syncWarp() override;
   bool electOne() override;
@@ -55,6 +56,7 @@ public:
   int atomicAdd(long long address, int value) override;
   void loadShared(void *to, int address, int bytes) override;
   void storeShared(int address, const void *from, int bytes) override;
+  int addShared(int address, int value) override;
   void ldmatrix(int *to, int address, bool transposed) override;
   void stmatrix(int address, const int *from) override;
 

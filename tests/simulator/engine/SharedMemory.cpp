@@ -10,12 +10,19 @@ namespace {
 
 const char *nameOf(const Access &access) {
   static constexpr std::array names{
-      "ld_shared", "ldmatrix", "wgmma",    "tma_store", "an mbarrier operation",
-      "st_shared", "stmatrix", "cp_async", "tma_load",  "mbar_init"};
+      "ld_shared", "ldmatrix",  "wgmma",    "tma_store", "an mbarrier operation",
+      "an atomic", "st_shared", "stmatrix", "cp_async",  "tma_load",
+      "mbar_init"};
   return names[access.kind];
 }
 
 bool writes(const Access &access) { return access.kind >= Access::Store; }
+
+bool isAtomic(const Access &access) { return access.kind == Access::Atomic; }
+
+const char *verbOf(const Access &access) {
+  return writes(access) || isAtomic(access) ? "writes" : "reads";
+}
 
 bool needsProxyFence(const Access &write, const Access &read) {
   return (read.kind == Access::Wgmma || read.kind == Access::TmaStore) &&
@@ -24,8 +31,8 @@ bool needsProxyFence(const Access &write, const Access &read) {
 
 [[noreturn]] void conflict(const char *what, int address, const Access &now, const Access &before) {
   fault("{}: {} {} shared offset {}, which {} of warp {} {} at line {}", what, nameOf(now),
-        writes(now) ? "writes" : "reads", address - SharedMemory::base, nameOf(before), before.warp,
-        writes(before) ? "writes" : "reads", before.line);
+        verbOf(now), address - SharedMemory::base, nameOf(before), before.warp, verbOf(before),
+        before.line);
 }
 
 constexpr const char *race = "race (no wait or barrier orders the two)";
@@ -55,16 +62,17 @@ void SharedMemory::record(History &history, int address, const Access &access,
     if (needsProxyFence(write, access) && known.fenced[write.agent] < write.epoch)
       conflict("missing fence_async_proxy", address, access, write);
   }
+  for (const Access &read : history.reads)
+    if (checkRaces && (writes(access) || isAtomic(access) != isAtomic(read)) &&
+        known.finished[read.agent] < read.epoch)
+      conflict(race, address, access, read);
   if (writes(access)) {
-    for (const Access &read : history.reads)
-      if (checkRaces && known.finished[read.agent] < read.epoch)
-        conflict(race, address, access, read);
     history.write = access;
     history.reads.clear();
     return;
   }
   for (Access &read : history.reads)
-    if (read.agent == access.agent) {
+    if (read.agent == access.agent && isAtomic(read) == isAtomic(access)) {
       if (read.epoch <= access.epoch)
         read = access;
       return;

@@ -14,6 +14,8 @@ struct Access {
     Wgmma,
     TmaStore,
     MbarUse,
+    /// Conflicts with everything but its own kind.
+    Atomic,
     // The rest write.
     Store,
     Stmatrix,
@@ -49,7 +51,7 @@ public:
 private:
   struct History {
     Access write;
-    /// Since that write; the latest of each agent.
+    /// Since that write; the latest read and the latest atomic of each agent.
     std::vector<Access> reads;
   };
   /// Most accesses take a whole piece. The first that does not splits its history.

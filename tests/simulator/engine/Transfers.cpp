@@ -3,6 +3,17 @@
 #include <cstring>
 
 namespace sparse_attn::simulator {
+namespace {
+
+int fetchAndAdd(std::byte *word, int value) {
+  uint32_t before = 0;
+  std::memcpy(&before, word, 4);
+  uint32_t after = before + uint32_t(value);
+  std::memcpy(word, &after, 4);
+  return int(before);
+}
+
+} // namespace
 
 void Block::loadGlobal(void *to, long long address, int bytes) {
   std::memcpy(to, global.check("ld_global", address, bytes, bytes), bytes);
@@ -13,12 +24,7 @@ void Block::storeGlobal(long long address, const void *from, int bytes) {
 }
 
 int Block::atomicAdd(long long address, int value) {
-  std::byte *word = global.check("atomic_add", address, 4, 4);
-  uint32_t before = 0;
-  std::memcpy(&before, word, 4);
-  uint32_t after = before + uint32_t(value);
-  std::memcpy(word, &after, 4);
-  return int(before);
+  return fetchAndAdd(global.check("atomic_add", address, 4, 4), value);
 }
 
 std::byte *Block::touch(Access::Kind kind, int address, int bytes) {
@@ -33,6 +39,10 @@ void Block::loadShared(void *to, int address, int bytes) {
 
 void Block::storeShared(int address, const void *from, int bytes) {
   std::memcpy(touch(Access::Store, address, bytes), from, bytes);
+}
+
+int Block::addShared(int address, int value) {
+  return fetchAndAdd(touch(Access::Atomic, address, 4), value);
 }
 
 // Lane 8m + r gives the address of row r of the 8 x 8 matrix m. Register m of lane l holds the

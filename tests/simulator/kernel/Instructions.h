@@ -3,7 +3,8 @@
 // Both the engine and each kernel compile this file. It includes nothing, to keep the latter quick.
 namespace sparse_attn::simulator {
 
-enum class Half { BF16, F16 };
+/// What half a register holds: one 16-bit float, or two of e4m3.
+enum class Half { BF16, F16, E4M3 };
 
 /// One wgmma, as a thread sees it. A is `aRegisters`, or if that is null `aDescriptor`.
 struct WgmmaOperands {
@@ -32,6 +33,8 @@ public:
   virtual float widen(Half type, int bits) = 0;
 
   virtual unsigned long long shuffle(unsigned long long value, int lane) = 0;
+  /// Over the first `lanes` lanes.
+  virtual unsigned long long sumLanes(unsigned long long value, int lanes) = 0;
   virtual int ballot(bool vote) = 0;
   virtual void syncWarp() = 0;
   virtual bool electOne() = 0;
@@ -50,6 +53,7 @@ public:
   virtual int atomicAdd(long long address, int value) = 0;
   virtual void loadShared(void *to, int address, int bytes) = 0;
   virtual void storeShared(int address, const void *from, int bytes) = 0;
+  virtual int addShared(int address, int value) = 0;
   virtual void ldmatrix(int *to, int address, bool transposed) = 0;
   virtual void stmatrix(int address, const int *from) = 0;
 

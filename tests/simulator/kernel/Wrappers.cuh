@@ -9,6 +9,7 @@ typedef unsigned uint32_t;
 typedef unsigned long long uint64_t;
 struct bf16;
 struct f16;
+struct e4m3;
 struct alignas(64) TensorMap {
   char bytes[128];
 };
@@ -42,6 +43,10 @@ struct Format<bf16> {
 template <>
 struct Format<f16> {
   static constexpr Half half = Half::F16;
+};
+template <>
+struct Format<e4m3> {
+  static constexpr Half half = Half::E4M3;
 };
 DEVICE float flush(float x) { return fabsf(x) < 0x1p-126f ? __builtin_copysignf(0, x) : x; }
 struct CheckSite {
@@ -81,6 +86,18 @@ DEVICE T shuffle_xor(T value, int32_t mask, HERE) {
 }
 DEVICE int32_t lane_bits(bool vote, HERE) { return sim::at(line).ballot(vote); }
 DEVICE bool any_lane(bool vote, HERE) { return lane_bits(vote, line) != 0; }
+template <typename T>
+DEVICE T scan_lanes(T value, HERE) {
+  return T(sim::at(line).sumLanes(value, thread_id() % 32 + 1));
+}
+DEVICE int32_t sum_lanes(int32_t value, HERE) { return int32_t(sim::at(line).sumLanes(value, 32)); }
+DEVICE int32_t max_lanes(int32_t value, HERE) {
+  for (int32_t mask = 1; mask < 32; mask *= 2) {
+    int32_t other = shuffle_xor(value, mask, line);
+    value = other > value ? other : value;
+  }
+  return value;
+}
 DEVICE void sync_warp(HERE) { sim::at(line).syncWarp(); }
 DEVICE void bar_sync(int32_t id, int32_t threads, HERE) {
   sim::at(line).namedBarrier(id, threads, true);
@@ -98,6 +115,9 @@ DEVICE int32_t ld_global(int64_t address, bool ok, int32_t otherwise, HERE) {
   sim::at(line).loadGlobal(&value, address, Bytes);
   return value;
 }
+DEVICE void ld_global_quad(float *to, int64_t address, HERE) {
+  sim::at(line).loadGlobal(to, address, 16);
+}
 template <int Bytes>
 DEVICE void st_global(int64_t address, bool ok, int32_t value, HERE) {
   static_assert(Bytes == 1 || Bytes == 2 || Bytes == 4);
@@ -107,6 +127,19 @@ DEVICE void st_global(int64_t address, bool ok, int32_t value, HERE) {
 DEVICE void st_global_16(int64_t address, bool ok, const int32_t *words, HERE) {
   if (ok)
     sim::at(line).storeGlobal(address, words, 16);
+}
+template <int Count>
+DEVICE void ld_global_words(int32_t *to, int64_t address, bool ok, HERE) {
+  static_assert(Count == 1 || Count == 2 || Count == 4);
+  __builtin_memset(to, 0, 4 * Count);
+  if (ok)
+    sim::at(line).loadGlobal(to, address, 4 * Count);
+}
+template <int Count>
+DEVICE void st_global_words(int64_t address, bool ok, const int32_t *words, HERE) {
+  static_assert(Count == 1 || Count == 2 || Count == 4);
+  if (ok)
+    sim::at(line).storeGlobal(address, words, 4 * Count);
 }
 DEVICE int32_t atomic_add(int64_t address, int32_t value, HERE) {
   return sim::at(line).atomicAdd(address, value);
@@ -131,6 +164,25 @@ DEVICE void st_shared(int32_t address, int32_t value, HERE) {
 DEVICE void st_shared_pair(int32_t address, const float *from, HERE) {
   sim::at(line).storeShared(address, from, 8);
 }
+DEVICE void ld_shared_quad(int32_t *to, int32_t address, HERE) {
+  sim::at(line).loadShared(to, address, 16);
+}
+DEVICE void st_shared_word(int32_t address, bool ok, int32_t value, HERE) {
+  if (ok)
+    sim::at(line).storeShared(address, &value, 4);
+}
+DEVICE void st_shared_quad(int32_t address, bool ok, int32_t a, int32_t b, int32_t c, int32_t d,
+                           HERE) {
+  const int32_t words[] = {a, b, c, d};
+  if (ok)
+    sim::at(line).storeShared(address, words, 16);
+}
+DEVICE int32_t atom_shared(int32_t address, bool ok, int32_t value, HERE) {
+  return ok ? sim::at(line).addShared(address, value) : 0;
+}
+DEVICE void red_shared(int32_t address, bool ok, int32_t value, HERE) {
+  atom_shared(address, ok, value, line);
+}
 template <bool Transposed>
 DEVICE void ldmatrix(int32_t *to, int32_t address, HERE) {
   sim::at(line).ldmatrix(to, address, Transposed);
@@ -148,6 +200,7 @@ DEVICE void cp_async_wait_all(HERE) { sim::at(line).cpAsyncWaitAll(); }
 
 template <typename T>
 DEVICE void mma_sync(float *d, const int32_t *a, const int32_t *b, HERE) {
+  static_assert(sim::Format<T>::half != sim::Half::E4M3);
   sim::at(line).mmaSync(sim::Format<T>::half, d, a, b);
 }
 
@@ -166,6 +219,7 @@ DEVICE int32_t float_to_int(float value) {
     return 0;
   return value >= 0x1p31f ? 0x7fffffff : (int32_t)fmaxf(value, -0x1p31f);
 }
+DEVICE float maximum_or_nan(float a, float b) { return a != a || b != b ? a + b : __builtin_fmaxf(a, b); }
 DEVICE int32_t count_bits(int32_t value) { return __builtin_popcount(value); }
 
 DEVICE float ex2(float x) { return sim::flush(exp2f(x)); }
@@ -242,11 +296,13 @@ DEVICE int64_t descriptor(int32_t low, int32_t high) {
 template <typename T, int N, bool Transposed>
 DEVICE void wgmma_shared(float *d, int64_t a, int64_t b, bool add, HERE) {
   static_assert(N >= 8 && N <= 256 && N % 8 == 0);
+  static_assert(sim::Format<T>::half != sim::Half::E4M3 || !Transposed);
   sim::at(line).wgmma({sim::Format<T>::half, N, Transposed, add, d, nullptr, a, b});
 }
 template <typename T, int N, bool Transposed>
 DEVICE void wgmma_registers(float *d, const int32_t *a, int64_t b, bool add, HERE) {
   static_assert(N >= 8 && N <= 256 && N % 8 == 0);
+  static_assert(sim::Format<T>::half != sim::Half::E4M3);
   sim::at(line).wgmma({sim::Format<T>::half, N, Transposed, add, d, a, 0, b});
 }
 #endif

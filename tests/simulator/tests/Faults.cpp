@@ -179,6 +179,13 @@ TEST_CASE("races in shared memory", "[faults]") {
   expect("race", issued + "wgmma_wait<0>();" + write, 128);
 }
 
+TEST_CASE("atomics race with all but atomics", "[faults]") {
+  const std::string add = "red_shared(shared, true, 1);";
+  expectNone(add + "bar_sync(0, 64); ld_shared(shared);", 64);
+  expect("race", add + "ld_shared(shared);", 64);
+  expect("race", "if (thread == 0) st_shared<4>(shared, 0);" + add, 64);
+}
+
 TEST_CASE("the proxy fence", "[faults]") {
   const std::string product = "wgmma_fence(); PRODUCT; wgmma_commit(); wgmma_wait<0>();";
   expect("missing fence_async_proxy", operands + "bar_sync(0, 128);" + product, 128);

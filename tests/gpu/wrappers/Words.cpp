@@ -1,0 +1,59 @@
+#include "tests/gpu/wrappers/Probe.h"
+
+namespace sparse_attn::probes {
+
+PROBE(sumsOverLanes) {
+  Words got = target.run({.body = R"(
+    output(4 * lane, scan_lanes(lane - 3));
+    output(4 * lane + 1, int32_t(scan_lanes(int64_t(lane) << 31) >> 31));
+    output(4 * lane + 2, sum_lanes(lane - 20));
+    output(4 * lane + 3, max_lanes(lane % 7 - 4));)",
+                          .output = Words(128)});
+  Words expected;
+  for (int lane = 0; lane < 32; ++lane) {
+    int triangle = lane * (lane + 1) / 2;
+    expected.insert(expected.end(), {triangle - 3 * (lane + 1), triangle, 496 - 640, 2});
+  }
+  CHECK(got == expected);
+}
+
+PROBE(quadsOfWords) {
+  Words got = target.run({.body = R"(
+    float loaded[4];
+    int32_t words[4];
+    ld_global_quad(loaded, in + 16 * lane);
+    st_shared_quad(shared + 16 * lane, true, as_int(loaded[0]), as_int(loaded[1]),
+                   as_int(loaded[2]), as_int(loaded[3]));
+    st_shared_quad(shared + 16 * lane, false, 0, 0, 0, 0);
+    st_shared_word(shared + 16 * lane + 8, lane == 1, -1);
+    sync_warp();
+    ld_shared_quad(words, shared + 16 * lane);
+    for (int32_t i = 0; i < 4; ++i)
+      output(4 * lane + i, words[i]);)",
+                          .input = counting<int32_t>(128),
+                          .output = Words(128)});
+  Words expected = counting<int32_t>(128);
+  expected[6] = -1;
+  CHECK(got == expected);
+}
+
+PROBE(sharedAtomics) {
+  Words got = target.run({.body = R"(
+    st_shared_quad(shared, thread == 0, 0, 0, -5, 0);
+    bar_sync(0, 64);
+    red_shared(shared, thread % 4 != 0, 1);
+    red_shared(shared + 8, true, thread);
+    const int32_t ticket = atom_shared(shared + 4, thread < 40, 2);
+    if (thread < 40)
+      output(4 + ticket / 2, 7);
+    bar_sync(0, 64);
+    if (thread >= 60)
+      output(thread - 60, ld_shared(shared + 4 * (thread - 60)) + ticket);)",
+                          .threads = 64,
+                          .output = Words(44)});
+  Words expected{48, 80, 2011, 0};
+  expected.resize(44, 7);
+  CHECK(got == expected);
+}
+
+} // namespace sparse_attn::probes
