@@ -11,9 +11,9 @@ add_custom_target(sparse_attn_identity
   BYPRODUCTS ${identity} COMMENT "Hashing the compiler's sources" VERBATIM)
 
 add_library(sparse_attn_runtime STATIC
-  Binding.cpp BoundCall.cpp CompilerIdentity.cpp CudaDevice.cpp CudaDriver.cpp DiskCache.cpp
-  Dispatcher.cpp Files.cpp GlobalJit.cpp Jit.cpp Launch.cpp Layout.cpp Messages.cpp Nvrtc.cpp
-  PlanJson.cpp ProgramInfo.cpp Programs.cpp PtxasLog.cpp Runner.cpp Settings.cpp)
+  Binding.cpp BoundCall.cpp CompilerIdentity.cpp Cubin.cpp CudaDevice.cpp CudaDriver.cpp
+  DiskCache.cpp Dispatcher.cpp Files.cpp GlobalJit.cpp Jit.cpp Launch.cpp Layout.cpp Messages.cpp
+  Nvrtc.cpp PlanJson.cpp ProgramInfo.cpp Programs.cpp PtxasLog.cpp Runner.cpp Settings.cpp)
 add_dependencies(sparse_attn_runtime sparse_attn_identity)
 target_include_directories(sparse_attn_runtime PUBLIC include)
 # mlir_static is here for LLVM's SHA-256 alone.

@@ -1,5 +1,6 @@
 #include "runtime/Nvrtc.h"
 
+#include "runtime/Cubin.h"
 #include "runtime/CudaDriver.h"
 #include "runtime/Settings.h"
 #include "runtime/SharedLibrary.h"
@@ -214,7 +215,13 @@ private:
 const NvrtcInfo &nvrtcInfo() { return loadedNvrtc().info; }
 
 Binary compileWithNvrtc(const std::string &source, std::span<const std::string> options) {
-  return Compilation(source).compile(options);
+  Binary binary = Compilation(source).compile(options);
+  if (binary.ptx.find("shared.global.L2::cache_hint") == std::string::npos ||
+      !hasMiscompiledCopy(binary.cubin))
+    return binary;
+  std::vector<std::string> withoutHints(options.begin(), options.end());
+  withoutHints.emplace_back("-DSPARSE_ATTN_COPY_HINTS=0");
+  return Compilation(source).compile(withoutHints);
 }
 
 } // namespace sparse_attn

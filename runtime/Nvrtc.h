@@ -24,7 +24,8 @@ struct Binary {
   std::string log;
 };
 
-/// Always compiles; Jit::binary is the cached way.
+/// Always compiles; Jit::binary is the cached way. If ptxas miscompiles a copy with a cache hint
+/// (see Cubin.h), it compiles again without such hints.
 Binary compileWithNvrtc(const std::string &source, std::span<const std::string> options);
 
 } // namespace sparse_attn
