@@ -27,7 +27,7 @@ def contents(cache):
 def test_text_goes_to_standard_output(form, mark):
     result = call("compile", *PROBLEM, "--emit", form, env=NO_GPU)
     assert mark in result.stdout
-    assert re.search(r"schedule for sm_90a, \d+ threads, \d+ bytes of shared memory", result.stderr)
+    assert re.search(r"query-major, for sm_90a, \d+ threads, \d+ bytes of shared", result.stderr)
 
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])

@@ -35,9 +35,8 @@ std::string tileProgram(const ParsedProgram &program, const Specialization &spec
 void printKernels(std::FILE *stream, const Plan &plan, std::span<const KernelReport> reports) {
   for (const Plan::Stage &stage : plan.stages) {
     for (const Plan::Kernel &kernel : stage.kernels) {
-      fmt::print(stream, "{}: {} schedule for {}, {} threads, {} bytes of shared memory",
-                 kernel.name, kernel.schedule, plan.specialization.arch, kernel.threads,
-                 kernel.sharedBytes);
+      fmt::print(stream, "{}: {}, for {}, {} threads, {} bytes of shared memory", kernel.name,
+                 kernel.schedule, plan.specialization.arch, kernel.threads, kernel.sharedBytes);
       auto report = std::ranges::find(reports, kernel.name, &KernelReport::name);
       if (report != reports.end())
         fmt::print(stream, ", {} registers, {} bytes spilled", report->registers,
