@@ -28,13 +28,16 @@ std::string defineWgmma(const WgmmaForm &form) {
   std::string a =
       form.registers ? fmt::format("{{%{}, %{}, %{}, %{}}}", sums + 2, sums + 3, sums + 4, sums + 5)
                      : fmt::format("%{}", sums + 2);
+  // 8-bit operands are always K-major, and their instruction has no operands to say so.
+  bool isByte = form.type == "e4m3";
+  std::string majors = fmt::format("{}, {:d}", form.registers ? "" : ", 0", form.transposed);
   return fmt::format(
       "template <>\n"
       "DEVICE void wgmma_{source}<{type}, {n}, {transposed}>(float *d, {aType}a, int64_t b, bool "
       "add) {{\n"
       "  asm volatile(\"{{.reg .pred p; setp.ne.u32 p, %{add}, 0;\"\n"
-      "      \"wgmma.mma_async.sync.aligned.m64n{n}k16.f32.{type}.{type} \"\n"
-      "      \"{{{placeholders}}}, {a}, %{b}, p, 1, 1, {aMajor}{transposed:d};}}\"\n"
+      "      \"wgmma.mma_async.sync.aligned.m64n{n}k{k}.f32.{type}.{type} \"\n"
+      "      \"{{{placeholders}}}, {a}, %{b}, p, 1, 1{majors};}}\"\n"
       "      : {outputs}\n"
       "      : \"l\"(b), \"r\"(+add), {aInputs});\n"
       "}}\n",
@@ -42,7 +45,8 @@ std::string defineWgmma(const WgmmaForm &form) {
       fmt::arg("n", form.columns), fmt::arg("transposed", form.transposed),
       fmt::arg("aType", form.registers ? "const int32_t *" : "int64_t "), fmt::arg("add", sums + 1),
       fmt::arg("placeholders", placeholders), fmt::arg("a", a), fmt::arg("b", sums),
-      fmt::arg("aMajor", form.registers ? "" : "0, "), fmt::arg("outputs", outputs),
+      fmt::arg("k", isByte ? 32 : 16), fmt::arg("majors", isByte ? "" : majors),
+      fmt::arg("outputs", outputs),
       fmt::arg("aInputs",
                form.registers ? R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))" : R"("l"(a))"));
 }

@@ -8,7 +8,7 @@ namespace sparse_attn {
 
 /// One specialisation of `wgmma_shared` or `wgmma_registers`.
 struct WgmmaForm {
-  /// "bf16" or "f16".
+  /// "bf16", "f16" or "e4m3".
   std::string type;
   int columns = 0;
   bool transposed = false;

@@ -11,6 +11,8 @@ ElementType elementTypeOf(Type type) {
     return type.isInteger(1) ? ElementType::Bool : ElementType::I32;
   if (type.isF32())
     return ElementType::F32;
+  if (isa<Float8E4M3FNType>(type))
+    return ElementType::E4M3;
   return type.isBF16() ? ElementType::BF16 : ElementType::F16;
 }
 
@@ -22,8 +24,9 @@ void noteTensor(Plan &plan, Plan::Kernel &kernel, TensorOp tensor) {
       llvm::any_of(plan.temporaries, [&](const Plan::Temporary &t) { return t.name == name; }))
     return;
   Plan::Temporary temporary{name, elementTypeOf(tensor.getType().getElementType()), {}};
+  temporary.shape.resize(tensor.getType().getRank());
   for (int64_t axis = 0; axis < tensor.getType().getRank(); ++axis)
-    temporary.shape.push_back(tensor.getSize(axis));
+    temporary.shape[tensor.getAxisInMemory(axis)] = tensor.getSize(axis);
   plan.temporaries.push_back(temporary);
 }
 

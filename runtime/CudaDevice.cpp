@@ -126,25 +126,28 @@ struct MapLayout {
   static constexpr int maxRank = 5;
   static constexpr uint64_t strideUnit = 16;
 
+  cuda::MapElement element{};
   std::array<uint64_t, maxRank> sizes{};
   /// Of the axes after the innermost.
   std::array<uint64_t, maxRank> strides{};
   std::array<uint32_t, maxRank> box{};
 
   MapLayout(const TensorView &tensor, std::span<const int> outermostFirst) {
-    if (tensor.rank < 1 || tensor.rank > maxRank || byteWidth(tensor.type) != 2 ||
+    if (tensor.rank < 1 || tensor.rank > maxRank || byteWidth(tensor.type) > 2 ||
         outermostFirst.size() != static_cast<size_t>(tensor.rank))
       fail(ErrorKind::Internal,
            "no tensor map describes a {} tensor of rank {} with a box of rank {}",
            nameOf(tensor.type), tensor.rank, outermostFirst.size());
+    const auto width = static_cast<uint64_t>(byteWidth(tensor.type));
+    element = width == 1 ? cuda::MapElement::UInt8 : cuda::MapElement::UInt16;
     const bool empty = isEmpty(tensor);
     for (int i = 0; i < tensor.rank; ++i) {
       const int axis = tensor.rank - 1 - i;
       sizes[i] = empty ? 1 : static_cast<uint64_t>(tensor.sizes[axis]);
       box[i] = static_cast<uint32_t>(outermostFirst[axis]);
       // The stride of an axis of size 1 is arbitrary, but the driver checks it like any other.
-      const uint64_t stride = sizes[i] == 1 ? std::max(sizes[0] * 2, strideUnit)
-                                            : static_cast<uint64_t>(tensor.strides[axis]) * 2;
+      const uint64_t stride = sizes[i] == 1 ? std::max(sizes[0] * width, strideUnit)
+                                            : static_cast<uint64_t>(tensor.strides[axis]) * width;
       if (sizes[i] > uint64_t{1} << 32 || stride >= uint64_t{1} << 40)
         fail(ErrorKind::Unsupported,
              "a tensor of shape {} has a stride of {} bytes on axis {}, but these kernels take "
@@ -191,7 +194,7 @@ public:
     alignas(128) std::array<std::byte, 128> encoded{};
     const ContextScope scope(context);
     check(driver().tensorMapEncodeTiled(
-              encoded.data(), cuda::MapElement::UInt16, static_cast<uint32_t>(tensor.rank),
+              encoded.data(), layout.element, static_cast<uint32_t>(tensor.rank),
               isEmpty(tensor) ? zeros.load() : tensor.data, layout.sizes.data(),
               layout.strides.data(), layout.box.data(), steps.data(), cuda::MapInterleave::None,
               cuda::MapSwizzle::Bytes128, cuda::MapPromotion::Bytes128, cuda::MapFill::Zeros),

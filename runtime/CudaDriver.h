@@ -22,7 +22,7 @@ enum class FunctionAttribute : int { MaxDynamicSharedBytes = 8 };
 enum class PointerAttribute : int { MemoryType = 2, IsManaged = 8, DeviceOrdinal = 9 };
 enum class MemoryType : unsigned { Unknown = 0, Host = 1, Device = 2 };
 enum class CaptureMode : int { Relaxed = 2 };
-enum class MapElement : int { UInt16 = 1 };
+enum class MapElement : int { UInt8 = 0, UInt16 = 1 };
 enum class MapInterleave : int { None = 0 };
 enum class MapSwizzle : int { Bytes128 = 3 };
 enum class MapPromotion : int { Bytes128 = 2 };

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <numeric>
 #include <utility>
 
 namespace sparse_attn {
@@ -27,6 +28,15 @@ size_t widthOf(ArgumentKind kind) {
   if (kind == ArgumentKind::TensorMap)
     return tensorMapBytes;
   return kind == ArgumentKind::Int32 || kind == ArgumentKind::Float32 ? 4 : 8;
+}
+
+TensorView permuted(const TensorView &tensor, std::span<const int> axes) {
+  TensorView result = tensor;
+  for (size_t i = 0; i < axes.size(); ++i) {
+    result.sizes[i] = tensor.sizes[axes[i]];
+    result.strides[i] = tensor.strides[axes[i]];
+  }
+  return result;
 }
 
 } // namespace
@@ -97,6 +107,18 @@ private:
     return static_cast<uint64_t>(view.strides[argument.axis] * byteWidth(view.type));
   }
 
+  void checkAxes(const Plan::Argument &argument) const {
+    const int rank = tensors[indexOf(argument.tensor)].view.rank;
+    std::vector<int> all(static_cast<size_t>(rank));
+    std::iota(all.begin(), all.end(), 0);
+    if (!argument.axes.empty() &&
+        (!std::ranges::is_permutation(argument.axes, all) || argument.axes.back() != rank - 1))
+      fail(ErrorKind::Internal,
+           "the plan's order of the axes of '{}' must name each of the {} once, and end with the "
+           "last",
+           argument.tensor, rank);
+  }
+
   uint64_t numberBits(const Plan::Argument &argument) const {
     const Expr &expr = argument.value;
     if (argument.kind == ArgumentKind::Float32) {
@@ -129,9 +151,11 @@ private:
       if (argument.offset < 0 || offset + bytes > kernel.arguments.size())
         fail(ErrorKind::Internal, "an argument of kernel {} lies outside its struct", source.name);
       if (argument.kind == ArgumentKind::Address) {
-        kernel.tensorFields.push_back({offset, indexOf(argument.tensor), {}});
+        kernel.tensorFields.push_back({offset, indexOf(argument.tensor), {}, {}});
       } else if (argument.kind == ArgumentKind::TensorMap) {
-        kernel.tensorFields.push_back({offset, indexOf(argument.tensor), argument.box});
+        checkAxes(argument);
+        kernel.tensorFields.push_back(
+            {offset, indexOf(argument.tensor), argument.box, argument.axes});
       } else if (rounds > 1 && argument.value.names().contains(std::string(Plan::round))) {
         kernel.roundFields.push_back({offset, bytes});
         changing.push_back(&argument);
@@ -218,7 +242,7 @@ void Launch::runKernel(const Kernel &kernel, size_t round, const LaunchTarget &t
     if (field.box.empty())
       std::memcpy(place, static_cast<const void *>(&tensor.data), sizeof tensor.data);
     else
-      target.device.encodeTensorMap(tensor, field.box,
+      target.device.encodeTensorMap(permuted(tensor, field.axes), field.box,
                                     std::span<std::byte, tensorMapBytes>(place, tensorMapBytes));
   }
   target.kernels.launch(kernel.index, blocks, {arguments.data(), kernel.arguments.size()},

@@ -41,6 +41,7 @@ private:
     size_t tensor = 0;
     /// Empty for an address.
     std::vector<int> box;
+    std::vector<int> axes;
   };
 
   /// A number that changes from round to round.

@@ -11,12 +11,15 @@ int byteWidth(ElementType type) {
   case ElementType::I32:
     return 4;
   case ElementType::Bool:
+  case ElementType::E4M3:
     break;
   }
   return 1;
 }
 
-bool isFloat(ElementType type) { return type != ElementType::I32 && type != ElementType::Bool; }
+bool isFloat(ElementType type) {
+  return type == ElementType::BF16 || type == ElementType::F16 || type == ElementType::F32;
+}
 
 std::string_view nameOf(ElementType type) {
   switch (type) {
@@ -28,6 +31,8 @@ std::string_view nameOf(ElementType type) {
     return "f32";
   case ElementType::I32:
     return "i32";
+  case ElementType::E4M3:
+    return "e4m3";
   case ElementType::Bool:
     break;
   }

@@ -70,6 +70,26 @@ double fromF16(uint16_t bits) {
 uint16_t toBF16(double value) { return toSixteenBits<7>(value); }
 uint16_t toF16(double value) { return toSixteenBits<10>(value); }
 
+double fromE4M3(uint8_t bits) {
+  const int exponent = bits >> 3 & 0xf;
+  const int fraction = bits & 7;
+  if ((bits & 0x7f) == 0x7f)
+    return std::numeric_limits<double>::quiet_NaN();
+  const double magnitude =
+      std::ldexp(exponent == 0 ? fraction : fraction + 8, std::max(exponent, 1) - 10);
+  return (bits & 0x80) != 0 ? -magnitude : magnitude;
+}
+
+uint8_t toE4M3(double value) {
+  if (std::isnan(value))
+    return 0x7f;
+  const double magnitude = std::min(std::abs(value), 448.0);
+  const int exponent = std::ilogb(std::max(magnitude, 0x1p-6));
+  // The leading one, and any carry out of the fraction, add to the exponent field.
+  const auto rounded = static_cast<int>(std::nearbyint(std::ldexp(magnitude, 3 - exponent)));
+  return static_cast<uint8_t>((std::signbit(value) ? 0x80 : 0) | ((exponent + 6) * 8 + rounded));
+}
+
 double loadElement(const void *address, ElementType type) {
   switch (type) {
   case ElementType::BF16:
@@ -80,6 +100,8 @@ double loadElement(const void *address, ElementType type) {
     return read<float>(address);
   case ElementType::I32:
     return read<int32_t>(address);
+  case ElementType::E4M3:
+    return fromE4M3(read<uint8_t>(address));
   case ElementType::Bool:
     break;
   }
@@ -96,6 +118,8 @@ void storeElement(void *address, ElementType type, double value) {
     return write(address, static_cast<float>(value));
   case ElementType::I32:
     return write(address, toInt32(value));
+  case ElementType::E4M3:
+    return write(address, toE4M3(value));
   case ElementType::Bool:
     return write<uint8_t>(address, value != 0 ? 1 : 0);
   }

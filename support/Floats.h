@@ -12,6 +12,9 @@ double fromBF16(uint16_t bits);
 double fromF16(uint16_t bits);
 uint16_t toBF16(double value);
 uint16_t toF16(double value);
+double fromE4M3(uint8_t bits);
+/// The format has no infinity: all beyond 448 saturates.
+uint8_t toE4M3(double value);
 
 /// A bool is 1 if its byte is not 0.
 double loadElement(const void *address, ElementType type);

@@ -7,7 +7,7 @@ namespace sparse_attn {
 /// Everything needed to launch a specialised program, without MLIR. Expressions may use the
 /// program's dimensions and parameters and the two names below.
 struct Plan {
-  static constexpr int formatVersion = 1;
+  static constexpr int formatVersion = 2;
   /// The device's number of multiprocessors.
   static constexpr std::string_view multiprocessors = "_sms";
   /// Counts the rounds of a stage from 0.
@@ -32,6 +32,9 @@ struct Plan {
     int axis = 0;
     Expr value;
     std::vector<int> box;
+    /// If not empty, axis `i` of the described tensor is axis `axes[i]` of `tensor`. The last axis
+    /// stays last.
+    std::vector<int> axes;
   };
 
   struct Kernel {

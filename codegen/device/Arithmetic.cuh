@@ -11,7 +11,6 @@ template <typename T> DEVICE T maximum(T a, T b) { return a < b ? b : a; }
 template <typename T> DEVICE T unsigned_minimum(T a, T b) { return to_unsigned(a) < to_unsigned(b) ? a : b; }
 template <typename T> DEVICE T unsigned_maximum(T a, T b) { return to_unsigned(a) < to_unsigned(b) ? b : a; }
 DEVICE float minimum_or_nan(float a, float b) { return a != a || b != b ? a + b : fminf(a, b); }
-DEVICE float maximum_or_nan(float a, float b) { return a != a || b != b ? a + b : fmaxf(a, b); }
 template <typename T> DEVICE T absolute(T a) { return a < 0 ? wrapping_sub((T)0, a) : a; }
 
 // Division by zero gives 0, and so does its remainder.

@@ -104,6 +104,7 @@ DEVICE int64_t descriptor(int32_t low, int32_t high) {
 }
 // d[64 x N] = a[64 x 16] b[16 x N] + (add ? d : 0), with N / 2 registers of d in each thread. A is
 // a K-major descriptor or four registers; B is K-major, or MN-major if Transposed. The operand list
-// grows with N, so each form that a kernel uses is defined after this header.
+// grows with N, so each form that a kernel uses is defined after this header. With e4m3 the
+// depth is 32, both operands are K-major descriptors, and the sums have fewer bits than f32.
 template <typename T, int N, bool Transposed> DEVICE void wgmma_shared(float *d, int64_t a, int64_t b, bool add);
 template <typename T, int N, bool Transposed> DEVICE void wgmma_registers(float *d, const int32_t *a, int64_t b, bool add);

@@ -7,6 +7,7 @@ typedef unsigned uint32_t;
 typedef unsigned long uint64_t;
 struct bf16;
 struct f16;
+struct e4m3;
 struct alignas(64) TensorMap {
   char bytes[128];
 };

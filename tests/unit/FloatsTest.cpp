@@ -47,6 +47,21 @@ TEST_CASE("Known values and special values convert", "[floats]") {
   CHECK(roundTo(ElementType::Bool, -3) == 1);
 }
 
+TEST_CASE("e4m3 rounds to nearest even, and saturates", "[floats]") {
+  for (uint8_t bits = 0; bits < 0x7e; ++bits) {
+    const double middle = (fromE4M3(bits) + fromE4M3(bits + 1)) / 2;
+    CHECK(toE4M3(-fromE4M3(bits)) == (bits | 0x80));
+    CHECK(toE4M3(std::nextafter(middle, 0.0)) == bits);
+    CHECK(toE4M3(middle) == bits + bits % 2);
+    CHECK(toE4M3(std::nextafter(middle, 1e300)) == bits + 1);
+  }
+  CHECK(fromE4M3(1) == 0x1p-9);
+  CHECK(fromE4M3(0x38) == 1);
+  CHECK(roundTo(ElementType::E4M3, 470) == 448);
+  CHECK(roundTo(ElementType::E4M3, -std::numeric_limits<double>::infinity()) == -448);
+  CHECK(std::isnan(roundTo(ElementType::E4M3, std::nan(""))));
+}
+
 TEST_CASE("Elements are addressed by strides", "[floats]") {
   std::array<float, 6> data{};
   const TensorView tensor{&data[2], ElementType::F32, 2, {3, 2}, {-1, 3}};

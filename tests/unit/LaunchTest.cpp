@@ -26,6 +26,7 @@ struct RecordingDevice : Device, LoadedKernels {
   };
   mutable std::vector<Record> launches;
   std::vector<std::pair<void *, size_t>> clears;
+  TensorView described;
 
   void launch(size_t kernel, uint32_t blocks, std::span<const std::byte> arguments,
               void *stream) const override {
@@ -33,6 +34,7 @@ struct RecordingDevice : Device, LoadedKernels {
   }
   void encodeTensorMap(const TensorView &tensor, std::span<const int> box,
                        std::span<std::byte, 128> map) override {
+    described = tensor;
     std::memcpy(map.data(), static_cast<const void *>(&tensor.data), 8);
     std::memcpy(&map[8], box.data(), box.size_bytes());
   }
@@ -99,6 +101,20 @@ TEST_CASE_METHOD(ToyLaunch, "Each round has its own grid and arguments", "[launc
     CHECK(chunk.blocks == (round < 2 ? 3U : 1U));
     CHECK(chunk.field<int32_t>(0) == 3 * round);
   }
+}
+
+TEST_CASE_METHOD(ToyLaunch, "A tensor map may permute the axes", "[launch]") {
+  std::vector<int> &axes = plan.stages[0].kernels[0].arguments[0].axes;
+  axes = {1, 0, 2};
+  run(make({{"N", int64_t{10}}}));
+  const TensorView &keys = problem.inputs[1];
+  CHECK(device.described.sizes[1] == 10);
+  for (int axis = 0; axis < 3; ++axis) {
+    CHECK(device.described.sizes[axis] == keys.sizes[axes[axis]]);
+    CHECK(device.described.strides[axis] == keys.strides[axes[axis]]);
+  }
+  axes = GENERATE(std::vector{0, 2, 1}, std::vector{0, 0, 2}, std::vector{2});
+  CHECK_THROWS_WITH(make({}), says("must name each of the 3 once"));
 }
 
 TEST_CASE_METHOD(ToyLaunch, "An axis of size 1 has stride 0", "[launch]") {

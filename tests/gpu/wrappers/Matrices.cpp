@@ -210,6 +210,46 @@ HOPPER_PROBE(wgmmaKMajor) {
   checkWgmma(target, ElementType::F16, From::Swizzled, {false, false, 80}, false);
 }
 
+HOPPER_PROBE(wgmmaE4M3) {
+  // One swizzled slab holds 128 of K. The sums stay below 2^13, where the hardware's are exact.
+  constexpr int slab = 128;
+  for (int n : {8, 128, 256}) {
+    std::vector<uint8_t> input(size_t(64 + n) * slab);
+    for (int k = 0; k < slab; ++k)
+      for (int row = 0; row < 64 + n; ++row)
+        input[2 * swizzled(row, k / 2) + k % 2] =
+            toE4M3(row < 64 ? elementOfA(row, k) : elementOfB(k, row - 64));
+    std::string body = fmt::format(R"(
+    fillShared({words});
+    fence_async_proxy();
+    bar_sync(0, 128);
+    float d[{count}] = {{}};
+    pin(d);
+    wgmma_fence();
+#pragma unroll
+    for (int32_t step = 0; step < 4; ++step)
+      wgmma_shared<e4m3, {n}, false>(d, descriptor((shared + 32 * step) / 16, 64 | 1 << 30),
+                                     descriptor((shared + 8192 + 32 * step) / 16, 64 | 1 << 30), step > 0);
+    wgmma_commit();
+    wgmma_wait<0>();
+    pin(d);
+#pragma unroll
+    for (int32_t i = 0; i < {count}; ++i)
+      output({count} * thread + i, as_int(d[i]));)",
+                                   fmt::arg("words", input.size() / 4), fmt::arg("count", n / 2),
+                                   fmt::arg("n", n));
+    Words got = target.run({.body = body,
+                            .threads = 128,
+                            .sharedBytes = int(input.size()),
+                            .input = bytesAs<int32_t>(input),
+                            .output = Words(size_t(64) * n)},
+                           {{"e4m3", n, false, false}});
+    CAPTURE(n);
+    bool equal = bytesAs<float>(got) == accumulators(128, n, slab, 0);
+    CHECK(equal);
+  }
+}
+
 HOPPER_PROBE(wgmmaMNMajor) {
   checkWgmma(target, ElementType::BF16, From::Registers, {true, true, 96}, true);
   checkWgmma(target, ElementType::F16, From::Registers, {true, true, 176}, false);

@@ -1,3 +1,4 @@
+#include "support/Floats.h"
 #include "tests/gpu/wrappers/Probe.h"
 
 #include <bit>
@@ -38,6 +39,25 @@ PROBE(globalAccesses) {
                           .input = {int32_t(0xf1e2d3c4)},
                           .output = Words(8)});
   CHECK(got == Words{1, 2, 3, 4, 0xf1, 0xf1e2, 77, 0x67890034});
+}
+
+PROBE(globalVectors) {
+  Words got = target.run({.body = R"(
+    if (thread > 0)
+      return;
+    int32_t words[4];
+    ld_global_words<4>(words, in + 16, true);
+    st_global_words<4>(out, true, words);
+    ld_global_words<2>(words, in + 8, true);
+    st_global_words<2>(out + 16, true, words);
+    ld_global_words<1>(words, in + 4, true);
+    st_global_words<1>(out + 24, true, words);
+    ld_global_words<4>(words, 0, false);
+    st_global_words<2>(out + 32, true, words + 2);
+    st_global_words<4>(0, false, words);)",
+                          .input = counting<int32_t>(8, 10),
+                          .output = Words(10, -1)});
+  CHECK(got == Words{14, 15, 16, 17, 12, 13, 11, -1, 0, 0});
 }
 
 PROBE(atomicTickets) {
@@ -110,6 +130,36 @@ PROBE(packAndWiden) {
                           .output = Words(128)});
   got.resize(expected.size());
   CHECK(got == bytesAs<int32_t>(expected));
+}
+
+PROBE(packAndWidenE4M3) {
+  std::vector<float> values{464, 1e9F, INFINITY, 1e-40F};
+  for (uint8_t bits = 0; bits < 0x7e; ++bits) {
+    const auto middle = float((fromE4M3(bits) + fromE4M3(bits + 1)) / 2);
+    values.insert(values.end(), {float(fromE4M3(bits)), std::nextafter(middle, 0.0F), middle,
+                                 std::nextafter(middle, INFINITY)});
+  }
+  values.resize(512, 448);
+  Words expected;
+  for (float value : values)
+    expected.insert(expected.end(),
+                    {toE4M3(value) | toE4M3(-value) << 8,
+                     std::bit_cast<int32_t>(float(roundTo(ElementType::E4M3, -value)))});
+  expected.insert(expected.end(), {0x387f, 1});
+  Words got = target.run({.body = R"(
+    const float x = as_float(input(thread));
+    const int32_t bits = pack<e4m3>(x, -x);
+    output(2 * thread, bits);
+    output(2 * thread + 1, as_int(widen<e4m3>(bits >> 8)));
+    if (thread == 0) {
+      const int32_t nan = pack<e4m3>(as_float(input(2) + 1), 1);
+      output(1024, nan);
+      output(1025, widen<e4m3>(nan) != widen<e4m3>(nan));
+    })",
+                          .threads = 512,
+                          .input = bytesAs<int32_t>(values),
+                          .output = Words(1026)});
+  CHECK(got == expected);
 }
 
 PROBE(integerConversions) {

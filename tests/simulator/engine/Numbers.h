@@ -14,8 +14,13 @@ inline void poison(std::byte *data, size_t bytes) {
     data[i] = std::byte(i % 2 ? 0x7f : 0xff);
 }
 
-/// Inline, unlike support/Floats.h, since every product widens all its operands.
+/// Inline, unlike support/Floats.h, since every product widens all its operands. Of two e4m3
+/// it gives the low one.
 inline float toFloat(Half type, uint16_t bits) {
+  if (type == Half::E4M3)
+    return (bits & 0x7f) == 0x7f
+               ? std::bit_cast<float>(0x7fffffff)
+               : 256 * toFloat(Half::F16, (bits & 0x80) << 8 | (bits & 0x7f) << 7);
   if (type == Half::BF16)
     return std::bit_cast<float>(uint32_t(bits) << 16);
   uint32_t sign = uint32_t(bits & 0x8000) << 16;

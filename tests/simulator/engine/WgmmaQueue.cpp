@@ -42,11 +42,11 @@ void forEachPiece(uint64_t descriptor, bool mnMajor, int first, int count, Visit
       visit(Piece{address(first + mn, k), mn, k});
 }
 
-void unpackPiece(float *to, size_t step, Half type, const std::byte *from) {
+void unpackPiece(float *to, size_t step, Half type, int shift, const std::byte *from) {
   std::array<uint16_t, 8> elements;
   std::memcpy(&elements, from, sizeof elements);
   for (size_t index = 0; index < elements.size(); ++index)
-    to[index * step] = toFloat(type, elements[index]);
+    to[index * step] = toFloat(type, elements[index] >> shift);
 }
 
 } // namespace
@@ -131,24 +131,28 @@ void WgmmaQueue::execute(size_t upTo, SharedMemory &shared) {
   for (; executed < upTo; ++executed) {
     const Product &product = products[executed - retired];
     const WgmmaOperands &operands = product.operands;
-    MatrixA a;
-    if (operands.aRegisters) {
-      for (int lane = 0; lane < warpSize; ++lane)
-        unpackA(a, operands.type, lane, product.aValues[lane].data());
-    } else {
-      forEachPiece(operands.aDescriptor, false, product.firstRow, 16, [&](Piece piece) {
-        unpackPiece(&a[piece.mn * 16 + piece.k], 1, operands.type, shared.at(piece.address));
-      });
-    }
-    std::array<float, 4096> b;
-    forEachPiece(operands.bDescriptor, operands.transposed, 0, operands.n, [&](Piece piece) {
-      unpackPiece(&b[piece.k * operands.n + piece.mn], operands.transposed ? 1 : operands.n,
-                  operands.type, shared.at(piece.address));
-    });
     std::vector<float> &d = product.accumulator->values;
     if (!operands.add)
       std::fill(d.begin(), d.end(), 0.0F);
-    multiplyAdd(d.data(), a, b.data(), operands.n);
+    // 32 of e4m3 lie like 16 pairs: the even ones make one product, and the odd ones another.
+    for (int shift = 0; shift < (operands.type == Half::E4M3 ? 16 : 8); shift += 8) {
+      MatrixA a;
+      if (operands.aRegisters) {
+        for (int lane = 0; lane < warpSize; ++lane)
+          unpackA(a, operands.type, lane, product.aValues[lane].data());
+      } else {
+        forEachPiece(operands.aDescriptor, false, product.firstRow, 16, [&](Piece piece) {
+          unpackPiece(&a[piece.mn * 16 + piece.k], 1, operands.type, shift,
+                      shared.at(piece.address));
+        });
+      }
+      std::array<float, 4096> b;
+      forEachPiece(operands.bDescriptor, operands.transposed, 0, operands.n, [&](Piece piece) {
+        unpackPiece(&b[piece.k * operands.n + piece.mn], operands.transposed ? 1 : operands.n,
+                    operands.type, shift, shared.at(piece.address));
+      });
+      multiplyAdd(d.data(), a, b.data(), operands.n);
+    }
   }
 }
 
