@@ -16,7 +16,21 @@ enum class Alignment {
 /// What a caller must know of a program, as plain data.
 struct Signature {
   /// How to make a meaningful random input, derived from the ops that read the tensor.
-  enum class Content { Values, Indices, Counts, DocumentIds, Blocks, PrefixLengths };
+  enum class Content {
+    Values,
+    Indices,
+    Counts,
+    DocumentIds,
+    Blocks,
+    PrefixLengths,
+    RotaryCos,   ///< [positions, pairs]: the cosine of the position times the pair's frequency.
+    RotarySin,   ///< The sine of the same angles.
+    NormWeights, ///< Factors near 1.
+    NormOffsets, ///< Terms near 0, which are added to 1.
+  };
+
+  /// What a computed tensor holds, which decides how two results are compared.
+  enum class Role { Values, LogSumExp, Scores, Indices, Counts };
 
   struct Tensor {
     std::string name;
@@ -28,6 +42,8 @@ struct Signature {
     Content content = Content::Values;
     /// The number of keys for Indices and PrefixLengths; the list width for Counts.
     Expr contentLimit;
+    /// Values for every input.
+    Role role = Role::Values;
   };
 
   /// A dimension is bound by the first input axis that is its bare name; a parameter by the caller.

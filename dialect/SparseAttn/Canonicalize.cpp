@@ -14,9 +14,10 @@ Value combine(Value a, Value b, bool isUnion, PatternRewriter &rewriter) {
   Operation *second = b.getDefiningOp();
   if (OperationEquivalence::isEquivalentTo(first, second, OperationEquivalence::IgnoreLocations))
     return a;
-  if (isa<CausalOp>(first) && isa<WindowOp>(second))
+  auto isCausal = [](Operation *op) { return isa<CausalOp>(op) && !cast<CausalOp>(op).getLag(); };
+  if (isCausal(first) && isa<WindowOp>(second))
     return isUnion ? a : b;
-  if (isa<WindowOp>(first) && isa<CausalOp>(second))
+  if (isa<WindowOp>(first) && isCausal(second))
     return isUnion ? b : a;
 
   auto extent = [&](const Expr &x, const Expr &y) {

@@ -6,6 +6,7 @@
 #include "llvm/ADT/TypeSwitch.h"
 
 #include "dialect/SparseAttn/Dialect.cpp.inc"
+#include "dialect/SparseAttn/Enums.cpp.inc"
 
 #define GET_TYPEDEF_CLASSES
 #include "dialect/SparseAttn/Types.cpp.inc"
@@ -91,6 +92,19 @@ Attribute InputAttr::parse(AsmParser &parser, Type) {
 void InputAttr::print(AsmPrinter &printer) const {
   printer << "<" << getName();
   printInputType(printer, *this);
+  printer << ">";
+}
+
+Attribute RequirementAttr::parse(AsmParser &parser, Type) {
+  RequirementAttr requirement;
+  if (parser.parseLess() || parseRequirement(parser, requirement) || parser.parseGreater())
+    return {};
+  return requirement;
+}
+
+void RequirementAttr::print(AsmPrinter &printer) const {
+  printer << "<";
+  printRequirement(printer, *this);
   printer << ">";
 }
 

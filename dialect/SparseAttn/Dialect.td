@@ -60,6 +60,15 @@ def SparseAttn_InputAttr : AttrDef<SparseAttn_Dialect, "Input"> {
   let hasCustomAssemblyFormat = 1;
 }
 
+def SparseAttn_RequirementAttr : AttrDef<SparseAttn_Dialect, "Requirement"> {
+  let mnemonic = "requirement";
+  let summary = "a comparison that each call must meet, and the message if it does not";
+  let description = "`a <= b, \"message\"`. The relation is `==`, `<`, `<=`, `>` or `>=`.";
+  let parameters = (ins "ExprAttr":$left, StringRefParameter<>:$relation, "ExprAttr":$right,
+                        StringRefParameter<>:$message);
+  let hasCustomAssemblyFormat = 1;
+}
+
 def SparseAttn_SpecializationAttr : AttrDef<SparseAttn_Dialect, "Specialization"> {
   let mnemonic = "specialization";
   let summary = "all that is compiled in";

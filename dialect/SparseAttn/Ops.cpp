@@ -30,9 +30,28 @@ LogicalResult verifyHasParts(Operation *op) {
   return op->getNumOperands() > 0 ? success() : op->emitOpError("needs at least one pattern");
 }
 
+LogicalResult verifyScoreRegion(Region &region, StringRef description) {
+  const Type f32 = Float32Type::get(region.getContext());
+  const Type i32 = IntegerType::get(region.getContext(), 32);
+  return verifyScalarRegion(region, description, {f32, i32, i32, i32, i32}, f32);
+}
+
+LogicalResult verifyTakesSelect(Operation *op, ValueRange tensors) {
+  auto select = tensors.front().getDefiningOp<SelectOp>();
+  if (!select || !llvm::equal(tensors, select->getResults().take_front(tensors.size())))
+    return op->emitOpError("must take the results of one select, in order");
+  return success();
+}
+
 } // namespace
 
 //===--- Attention ---===//
+
+LogicalResult AttendOp::verify() {
+  if (!getAlsoKey() != !getAlsoValue() || (getAlsoPattern() && !getAlsoKey()))
+    return emitOpError("second source needs a key and a value");
+  return success();
+}
 
 StringRef AttendOp::getDefaultDialect() { return SparseAttnDialect::getDialectNamespace(); }
 
@@ -41,10 +60,7 @@ void AttendOp::getAsmBlockArgumentNames(Region &region, OpAsmSetValueNameFn setN
 }
 
 LogicalResult AttendOp::verifyRegions() {
-  const Type f32 = Float32Type::get(getContext());
-  const Type i32 = IntegerType::get(getContext(), 32);
-  return verifyScalarRegion(getScore(), "region score(score, batch, head, t, s)",
-                            {f32, i32, i32, i32, i32}, f32);
+  return verifyScoreRegion(getScore(), "region score(score, batch, head, t, s)");
 }
 
 LogicalResult MergeOp::verify() {
@@ -117,6 +133,65 @@ LogicalResult ListedOp::verifyRegions() {
       succeeded(
           verifyIndexRegion(getLeftover(), "region leftover(batch, head, t, slot, s)", 5, {1})));
 }
+
+//===--- Rows ---===//
+
+LogicalResult PoolOp::verify() {
+  if (getKind() == PoolKind::Softmax && !getGate())
+    return emitOpError("softmax needs a gate, as in 'pool softmax %x gate(%g) stride(4)'");
+  if (getKind() != PoolKind::Softmax && (getGate() || getBias()))
+    return emitOpError() << stringifyPoolKind(getKind())
+                         << " takes no gate or bias; only softmax does";
+  return success();
+}
+
+LogicalResult GateOp::verify() {
+  if (getNumOperands() == 0 || getNumOperands() % 2 != 0)
+    return emitOpError("needs one or more pairs of an output and its logits, but has ")
+           << getNumOperands() << " operands";
+  return success();
+}
+
+//===--- Selection ---===//
+
+StringRef ScoreOp::getDefaultDialect() { return SparseAttnDialect::getDialectNamespace(); }
+
+void ScoreOp::getAsmBlockArgumentNames(Region &region, OpAsmSetValueNameFn setName) {
+  nameArguments(region, setName, {"product", "batch", "head", "t", "entry"});
+}
+
+LogicalResult ScoreOp::verifyRegions() {
+  return verifyScoreRegion(getActivation(), "region activation(product, batch, head, t, entry)");
+}
+
+LogicalResult ExpandOp::verify() {
+  Operation *source = getSelection().getDefiningOp();
+  if (!isa_and_nonnull<TopKOp, TopPOp>(source))
+    return emitOpError("must take the result of top_k or top_p, but takes ")
+           << (source ? source->getName().stripDialect() : "an input");
+  return success();
+}
+
+StringRef SelectOp::getDefaultDialect() { return SparseAttnDialect::getDialectNamespace(); }
+
+void SelectOp::getAsmBlockArgumentNames(Region &region, OpAsmSetValueNameFn setName) {
+  if (&region == &getBounds())
+    nameArguments(region, setName, {"batch", "t"});
+  else
+    nameArguments(region, setName, {"batch", "group", "t", "entry"});
+}
+
+LogicalResult SelectOp::verifyRegions() {
+  return success(
+      succeeded(verifyIndexRegion(getBounds(), "region bounds(batch, t)", 2, {32, 32})) &&
+      succeeded(
+          verifyIndexRegion(getLeftover(), "region leftover(batch, group, t, entry)", 4, {1})) &&
+      succeeded(verifyIndexRegion(getForced(), "region forced(batch, group, t, entry)", 4, {1})));
+}
+
+LogicalResult TokenListOp::verify() { return verifyTakesSelect(*this, getOperands()); }
+
+LogicalResult ChosenOp::verify() { return verifyTakesSelect(*this, getOperands().take_front(3)); }
 
 //===--- Scalars ---===//
 

@@ -19,6 +19,7 @@ inline llvm::hash_code hash_value(const Expr &expr) { // NOLINT(readability-iden
 } // namespace sparse_attn
 
 #include "dialect/SparseAttn/Dialect.h.inc"
+#include "dialect/SparseAttn/Enums.h.inc"
 
 #define GET_TYPEDEF_CLASSES
 #include "dialect/SparseAttn/Types.h.inc"

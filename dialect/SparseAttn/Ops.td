@@ -2,6 +2,7 @@
 #define SPARSE_ATTN_OPS_TD
 
 include "dialect/SparseAttn/Dialect.td"
+include "mlir/IR/EnumAttr.td"
 include "mlir/IR/OpAsmInterface.td"
 include "mlir/IR/SymbolInterfaces.td"
 include "mlir/Interfaces/InferTypeOpInterface.td"
@@ -43,11 +44,16 @@ def SparseAttn_ProgramOp : SparseAttn_Op<"program", [IsolatedFromAbove, Symbol, 
     A dimension takes its value from the first input axis that is its bare name, and a parameter
     from the caller. A default is optional, and may use the names declared before it. All `float`
     tensors share one type, which the caller chooses.
+
+    Any number of clauses such as `requires(mod(N, width) == 0, "rows must be whole")` may follow the
+    inputs. A call that breaks one is refused with its message.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, I64Attr:$version, OptionalAttr<StrAttr>:$summary,
                        TypedArrayAttrBase<SparseAttn_SymbolAttr, "dimensions">:$dims,
                        TypedArrayAttrBase<SparseAttn_SymbolAttr, "parameters">:$params,
                        TypedArrayAttrBase<SparseAttn_InputAttr, "inputs">:$inputs,
+                       OptionalAttr<TypedArrayAttrBase<SparseAttn_RequirementAttr,
+                                                       "requirements">>:$requirements,
                        OptionalAttr<SparseAttn_SpecializationAttr>:$specialized);
   let regions = (region SizedRegion<1>:$body);
   let hasCustomAssemblyFormat = 1;
@@ -58,6 +64,7 @@ def SparseAttn_ProgramOp : SparseAttn_Op<"program", [IsolatedFromAbove, Symbol, 
 
     ::mlir::Block &block() { return getBody().front(); }
     ReturnOp returnOp();
+    ::llvm::SmallVector<RequirementAttr> requirements();
     /// The program must be specialised.
     Specialization specialization() { return getSpecializedAttr().getValue(); }
   }];
@@ -80,7 +87,7 @@ def SparseAttn_AttendOp : SparseAttn_BodyOp<"attend", [AttrSizedOperandSegments,
   let description = [{
     ```mlir
     %out, %lse = attend %q, %k, %v over(%keys) sinks(%sinks) scale(scale) value_dim(512)
-        score(%x, %batch, %head, %t, %s) { ... yield %y : f32 }
+        also(%k2, %v2 over(%keys2)) score(%x, %batch, %head, %t, %s) { ... yield %y : f32 }
     ```
 
     `query` is [B,S,H,D]. `key` is [B,N,G,D] and `value` [B,N,G,Dv], where G divides H and head h
@@ -98,20 +105,34 @@ def SparseAttn_AttendOp : SparseAttn_BodyOp<"attend", [AttrSizedOperandSegments,
 
     A row with no key has the output 0, and the log-sum-exp `-inf` or its sink.
 
-    `positive_scale` is internal: see `hasPositiveScale`.
+    Keys may be pooled, and the values then are too. Positions still count tokens: a pattern about
+    positions holds a pool if it holds the pool's last token. Lists and selections name pools, and
+    so does the `s` that `score` receives.
+
+    `also` adds a second source to the same softmax, with its own optional pattern. It stands for as
+    many tokens as the first, and has the same head sizes.
+
+    The unit attributes are internal: see `hasPositiveScale` and `maskedTilesBucket`.
   }];
   let arguments = (ins SparseAttn_Tensor:$query, SparseAttn_Tensor:$key, SparseAttn_Tensor:$value,
                        Optional<SparseAttn_Pattern>:$pattern, Optional<SparseAttn_Tensor>:$sinks,
+                       Optional<SparseAttn_Tensor>:$also_key,
+                       Optional<SparseAttn_Tensor>:$also_value,
+                       Optional<SparseAttn_Pattern>:$also_pattern,
                        OptionalAttr<SparseAttn_ExprAttr>:$scale,
-                       OptionalAttr<SparseAttn_ExprAttr>:$value_dim, UnitAttr:$positive_scale);
+                       OptionalAttr<SparseAttn_ExprAttr>:$value_dim, UnitAttr:$positive_scale,
+                       UnitAttr:$masked_tiles, UnitAttr:$also_masked_tiles);
   let results = (outs Fresh<SparseAttn_Tensor>:$out, Fresh<SparseAttn_Tensor>:$lse);
   let regions = (region MaxSizedRegion<1>:$score);
   let assemblyFormat = [{
     $query `,` $key `,` $value
-    oilist(`over` `(` $pattern `)` | `sinks` `(` $sinks `)` | `scale` `(` custom<Expr>($scale) `)`
+    oilist(`over` `(` $pattern `)`
+           | `also` `(` custom<Source>($also_key, $also_value, $also_pattern) `)`
+           | `sinks` `(` $sinks `)` | `scale` `(` custom<Expr>($scale) `)`
            | `value_dim` `(` custom<Expr>($value_dim) `)`)
     (`score` `` custom<ScoreRegion>($score)^)? attr-dict
   }];
+  let hasVerifier = 1;
   let hasRegionVerifier = 1;
 }
 
@@ -146,9 +167,13 @@ class SparseAttn_PatternOp<string mnemonic, list<Trait> traits = []>
 }
 
 def SparseAttn_CausalOp : SparseAttn_PatternOp<"causal"> {
-  let summary = "The keys with `s <= t`";
-  let description = "A query at a negative position has none.";
-  let assemblyFormat = "attr-dict";
+  let summary = "The keys with `s <= t - lag`";
+  let description = [{
+    `causal`, or `causal lag(1)`. The lag is 0 or more, and 0 by default. A query at a negative
+    position has no key.
+  }];
+  let arguments = (ins OptionalAttr<SparseAttn_ExprAttr>:$lag);
+  let assemblyFormat = "(`lag` `(` custom<Expr>($lag)^ `)`)? attr-dict";
 }
 
 def SparseAttn_WindowOp : SparseAttn_PatternOp<"window"> {
@@ -241,6 +266,9 @@ def SparseAttn_IntersectOp : SparseAttn_SetOp<"intersect"> {
   let summary = "The keys in all of the parts";
 }
 
+include "dialect/SparseAttn/RowOps.td"
+include "dialect/SparseAttn/SelectionOps.td"
+
 //===----------------------------------------------------------------------===//
 // Inside scalar regions
 //===----------------------------------------------------------------------===//
@@ -288,7 +316,8 @@ def SparseAttn_YieldOp : SparseAttn_Op<"yield", [Pure, Terminator]> {
 def SparseAttn_RangedOp : SparseAttn_BodyOp<"ranged", [NamesRegions]> {
   let summary = "A pattern as one range of keys and a leftover predicate";
   let description = [{
-    The keys with `lo <= s < hi` for which `leftover`, if it is not empty, holds.
+    The keys with `lo <= s < hi` for which `leftover`, if it is not empty, holds. In both
+    normal forms, s and N count the rows of the key tensor, also if it is pooled; t counts tokens.
 
     - `bounds(batch, t) -> (lo, hi)`. Both lie in [0, N] and never decrease with t, also for
       positions up to 1024 past the end. `hi` may be `lo` or less.

@@ -51,6 +51,11 @@ void printSymbols(OpAsmPrinter &printer, StringRef keyword, bool typed, ArrayAtt
   printer << ")";
 }
 
+bool isOneLine(StringRef text) {
+  return llvm::json::isUTF8(text) &&
+         llvm::none_of(text, [](unsigned char c) { return c < ' ' || c == 0x7f; });
+}
+
 /// Names reach files, command lines and Python keywords, so they are plain. `taken` holds those
 /// that this one must differ from.
 LogicalResult declareName(Operation *op, StringRef kind, StringRef name, llvm::StringSet<> &taken) {
@@ -106,14 +111,18 @@ LogicalResult verifyOrder(Block &body) {
 LogicalResult verifyPatternSizes(Block &body) {
   DenseMap<Value, int64_t> sizes;
   for (Operation &op : body) {
-    if (!isa<UnionOp, IntersectOp>(op))
+    if (isa<AttendOp>(op))
       continue;
     int64_t size = 1;
     for (Value part : op.getOperands()) {
+      if (!isa<PatternType>(part.getType()))
+        continue;
       if (isa<RangedOp, ListedOp>(part.getDefiningOp()))
         return op.emitOpError("cannot take a planned pattern");
       size += sizes.lookup_or(part, 1);
     }
+    if (!isa<UnionOp, IntersectOp>(op))
+      continue;
     if (size > limits::patternOps)
       return op.emitOpError("may consist of at most ")
              << limits::patternOps << " ops, counting each use of a part, but consists of " << size;
@@ -160,6 +169,16 @@ ParseResult ProgramOp::parse(OpAsmParser &parser, OperationState &state) {
     return failure();
   properties.inputs = builder.getArrayAttr(inputs);
 
+  SmallVector<Attribute> requirements;
+  while (succeeded(parser.parseOptionalKeyword("requires"))) {
+    RequirementAttr requirement;
+    if (parseRequirement(parser, requirement))
+      return failure();
+    requirements.push_back(requirement);
+  }
+  if (!requirements.empty())
+    properties.requirements = builder.getArrayAttr(requirements);
+
   if (succeeded(parser.parseOptionalKeyword("specialized")) &&
       parser.parseCustomAttributeWithFallback(properties.specialized))
     return failure();
@@ -182,6 +201,10 @@ void ProgramOp::print(OpAsmPrinter &printer) {
     printInputType(printer, cast<InputAttr>(getInputs()[argument.getArgNumber()]));
   });
   printer << ")";
+  for (RequirementAttr requirement : requirements()) {
+    startClause(printer, "requires");
+    printRequirement(printer, requirement);
+  }
   if (getSpecializedAttr()) {
     startClause(printer, "specialized");
     printer.printStrippedAttrOrType(getSpecializedAttr());
@@ -200,13 +223,21 @@ void ProgramOp::getAsmBlockArgumentNames(Region &region, OpAsmSetValueNameFn set
 
 ReturnOp ProgramOp::returnOp() { return cast<ReturnOp>(block().back()); }
 
+SmallVector<RequirementAttr> ProgramOp::requirements() {
+  if (!getRequirementsAttr())
+    return {};
+  return llvm::to_vector(getRequirementsAttr().getAsRange<RequirementAttr>());
+}
+
 LogicalResult ProgramOp::verify() {
   if (failed(checkVersion(getVersionAttr().getInt(), [&] { return emitError(); })))
     return failure();
-  const StringRef summary = getSummary().value_or("");
-  if (!llvm::json::isUTF8(summary) ||
-      llvm::any_of(summary, [](unsigned char c) { return c < ' ' || c == 0x7f; }))
+  if (!isOneLine(getSummary().value_or("")))
     return emitOpError("summary must be one line of UTF-8 with no control characters");
+  for (RequirementAttr requirement : requirements())
+    if (requirement.getMessage().empty() || !isOneLine(requirement.getMessage()))
+      return emitOpError("message of 'requires' must be one line of UTF-8 with no control "
+                         "characters, and not empty");
 
   const size_t declared = std::max({getDims().size(), getParams().size(), getInputs().size()});
   if (declared > limits::declarations)
@@ -228,8 +259,8 @@ LogicalResult ProgramOp::verify() {
   for (Operation &op : block())
     if (op.getDialect() != (*this)->getDialect() ||
         isa<ProgramOp, ReadOp, ValueOp, ContainsOp, YieldOp>(op))
-      return op.emitOpError("cannot stand in a program's body, which holds patterns, attend, merge "
-                            "and return; scalar ops belong in a mask or score region");
+      return op.emitOpError("cannot stand in a program's body, which holds ops on patterns and "
+                            "tensors; scalar ops belong in a region");
   if (block().empty() || !isa<ReturnOp>(block().back()))
     return emitOpError("must end with 'return'");
   return success();

@@ -77,7 +77,7 @@ LogicalResult verifyScalarRegion(Region &region, StringRef description, TypeRang
                                 << block.getArgumentTypes() << ")";
   // A planned region joins several of the user's.
   const size_t count = block.getOperations().size();
-  if (count > limits::regionOps && !isa<RangedOp, ListedOp>(owner))
+  if (count > limits::regionOps && !isa<RangedOp, ListedOp, SelectOp>(owner))
     return owner->emitOpError() << description << " may hold at most " << limits::regionOps
                                 << " ops, but holds " << count;
   // The block ends in a terminator, and yield is the only one allowed.

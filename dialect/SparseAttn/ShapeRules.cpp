@@ -16,15 +16,6 @@ namespace {
 
 using Content = Signature::Content;
 
-/// The element type as it is declared, also in a specialised program.
-StringRef declaredType(Value tensor) {
-  auto input = dyn_cast<BlockArgument>(tensor);
-  if (!input)
-    return cast<OpResult>(tensor).getResultNumber() == 0 ? "float" : "f32";
-  auto program = cast<ProgramOp>(input.getOwner()->getParentOp());
-  return cast<InputAttr>(program.getInputs()[input.getArgNumber()]).getElementType();
-}
-
 /// A tensor in one role of an op.
 struct Operand {
   Operand(Value tensor, StringRef role)

@@ -1,11 +1,17 @@
 #include "dialect/SparseAttn/Shapes.h"
 
+#include "dialect/SparseAttn/Selections.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
 #include <array>
 
 using namespace mlir;
 
 namespace sparse_attn::ir {
 namespace {
+
+using Role = Signature::Role;
 
 constexpr std::array<llvm::StringLiteral, 3> alignmentNames{"strided", "contiguous", "vectorised"};
 
@@ -17,48 +23,204 @@ InputAttr declarationOf(BlockArgument input) {
   return cast<InputAttr>(programOf(input).getInputs()[input.getArgNumber()]);
 }
 
-/// Follows one axis back to where it is declared. Following whole shapes would fork at each attend.
-Expr sizeOf(Value tensor, size_t axis) {
-  while (Operation *op = tensor.getDefiningOp()) {
-    auto attend = dyn_cast<AttendOp>(op);
-    if (!attend) {
-      tensor = cast<MergeOp>(op).getOuts().front();
-    } else if (axis < 3) {
-      tensor = attend.getQuery();
-    } else if (attend.getValueDim()) {
-      return *attend.getValueDim();
-    } else {
-      // Only an input can be latent, with three axes.
-      tensor = attend.getValue();
-      if (auto input = dyn_cast<BlockArgument>(tensor))
-        return declarationOf(input).getShape().back().getValue();
+/// The verifier asks about ops that it has yet to check, whose tensors may have too few axes.
+Expr axisOf(const TensorInfo &info, size_t axis) {
+  return axis < info.shape.size() ? info.shape[axis] : Expr(0);
+}
+
+/// Pools know their tokens. A query that is read as a key stands for itself.
+Expr keyTokens(const TensorInfo &keys) {
+  return keys.tokens && !keys.querySide ? *keys.tokens : axisOf(keys, 1);
+}
+
+/// Follows a tensor back to the inputs, visiting each op once.
+class Inference {
+public:
+  TensorInfo of(Value tensor) {
+    if (auto input = dyn_cast<BlockArgument>(tensor)) {
+      TensorInfo info;
+      info.type = parseElementType(declarationOf(input).getElementType());
+      for (ExprAttr size : declarationOf(input).getShape())
+        info.shape.push_back(size.getValue());
+      return info;
+    }
+    if (auto found = known.find(tensor); found != known.end())
+      return found->second;
+    const unsigned result = cast<OpResult>(tensor).getResultNumber();
+    const TensorInfo info = TypeSwitch<Operation *, TensorInfo>(tensor.getDefiningOp())
+                                .Case<AttendOp, MergeOp, ListOp, SelectOp, TokenListOp>(
+                                    [&](auto op) { return infer(op, result); })
+                                .Case<PoolOp, ScoreOp>([&](auto op) { return infer(op); })
+                                .Default([&](Operation *op) { return of(op->getOperand(0)); });
+    return known[tensor] = info;
+  }
+
+private:
+  static TensorInfo softmaxResult(TensorInfo out, unsigned result) {
+    out.shape.resize(result == 0 ? 4 : 3);
+    if (result == 1) {
+      out.type = ElementType::F32;
+      out.role = Role::LogSumExp;
+    }
+    return out;
+  }
+
+  TensorInfo infer(AttendOp op, unsigned result) {
+    std::vector<Expr> shape = of(op.getQuery()).shape;
+    shape.resize(3);
+    shape.push_back(op.getValueDim().value_or(of(op.getValue()).shape.back()));
+    return softmaxResult({{}, shape, Role::Values, 1, keyTokens(of(op.getKey())), true}, result);
+  }
+
+  TensorInfo infer(MergeOp op, unsigned result) {
+    return softmaxResult(of(op.getOuts().front()), result);
+  }
+
+  TensorInfo infer(PoolOp op) {
+    TensorInfo info = of(op.getInput());
+    if (info.type == ElementType::F32) {
+      info.tokens = scoreTokens(info);
+      info.role = Role::Scores;
+      info.querySide = true;
+      info.shape.back() = floorDiv(info.shape.back(), op.getStride());
+    } else if (info.shape.size() > 1) {
+      info.tokens = keyTokens(info);
+      info.querySide = false;
+      info.shape[1] = floorDiv(info.shape[1], op.getStride());
+      if (op.getSplit())
+        info.shape.back() = floorDiv(info.shape.back(), floorDiv(op.windowSize(), op.getStride()));
+    }
+    info.stride = info.stride * op.getStride();
+    return info;
+  }
+
+  TensorInfo infer(ScoreOp op) {
+    const TensorInfo query = of(op.getQuery()), key = of(op.getKey());
+    std::vector<Expr> shape{axisOf(query, 0), axisOf(query, 1)};
+    if (op.getGroups() || key.shape.size() == 4)
+      shape.push_back(op.getGroups().value_or(axisOf(key, 2)));
+    shape.push_back(axisOf(key, 1));
+    return {ElementType::F32, shape, Role::Scores, key.stride, keyTokens(key), true};
+  }
+
+  static Expr scoreTokens(const TensorInfo &scores) {
+    return scores.role == Role::Scores ? *scores.tokens : scores.shape.back();
+  }
+
+  /// Rows of `width` integers, or their counts.
+  static TensorInfo listResult(TensorInfo like, const Expr &width, bool counts) {
+    like.type = ElementType::I32;
+    like.role = counts ? Role::Counts : Role::Indices;
+    like.querySide = true;
+    like.shape.back() = width;
+    if (counts && like.shape.size() > 1)
+      like.shape.pop_back();
+    return like;
+  }
+
+  TensorInfo selected(Value scores, const Expr &width, bool counts) {
+    TensorInfo info = of(scores);
+    info.tokens = scoreTokens(info);
+    return listResult(info, width, counts);
+  }
+
+  static TensorInfo expanded(TensorInfo list, const Expr &run, TailKind tail, bool counts) {
+    Expr width = list.shape.back() * run;
+    if (tail != TailKind::None)
+      width = tail == TailKind::Own ? width + run : width + run - 1;
+    list.stride = 1;
+    return listResult(list, width, counts);
+  }
+
+  TensorInfo infer(ListOp op, unsigned result) {
+    const std::optional<ListedSelection> listed = matchList(op);
+    if (!listed)
+      return {ElementType::I32, {0}, Role::Indices, 1, {}, true};
+    const Selection &selection = listed->selection;
+    if (!listed->expanded)
+      return selected(selection.scores, selection.k, result == 1);
+    const TensorInfo list = selected(selection.scores, selection.k, /*counts=*/false);
+    return expanded(list, list.stride, listed->tailKind(), result == 1);
+  }
+
+  TensorInfo infer(SelectOp op, unsigned result) {
+    const Expr words = ceilDiv(of(op.getScores()).shape.back(), 32);
+    return selected(op.getScores(), result == 2 ? words : op.getK(), result == 1);
+  }
+
+  TensorInfo infer(TokenListOp op, unsigned result) {
+    return expanded(of(op.getList()), op.getStrideAttr().getInt(), op.getTail(), result == 1);
+  }
+
+  DenseMap<Value, TensorInfo> known;
+};
+
+/// The keys of the first op that reads the tensor as its query, perhaps after row-wise ops.
+Value keysMetBy(Value query) {
+  Operation *first = nullptr;
+  for (SmallVector<Value> pending{query}; !pending.empty();) {
+    for (OpOperand &use : pending.pop_back_val().getUses()) {
+      Operation *user = use.getOwner();
+      if (use.getOperandNumber() != 0)
+        continue;
+      if (isa<RmsNormOp, RopeOp>(user))
+        pending.push_back(user->getResult(0));
+      else if (isa<AttendOp, ScoreOp>(user) && (!first || user->isBeforeInBlock(first)))
+        first = user;
     }
   }
-  return declarationOf(cast<BlockArgument>(tensor)).getShape()[axis].getValue();
+  return first ? first->getOperand(1) : Value();
+}
+
+TensorInfo specialize(TensorInfo info, ProgramOp program) {
+  if (!program.getSpecializedAttr())
+    return info;
+  const Specialization specialization = program.specialization();
+  info.type = info.type.value_or(specialization.floatType);
+  for (Expr &size : info.shape)
+    size = size.substitute(specialization.symbols);
+  info.stride = info.stride.substitute(specialization.symbols);
+  if (info.tokens)
+    info.tokens = info.tokens->substitute(specialization.symbols);
+  return info;
 }
 
 } // namespace
 
 TensorInfo tensorInfo(Value tensor) {
-  TensorInfo info;
-  size_t rank = 4;
-  if (auto input = dyn_cast<BlockArgument>(tensor)) {
-    info.type = parseElementType(declarationOf(input).getElementType());
-    rank = declarationOf(input).getShape().size();
-  } else if (const bool isLse = cast<OpResult>(tensor).getResultNumber() == 1; isLse) {
-    info.type = ElementType::F32;
-    rank = 3;
+  Inference inference;
+  TensorInfo info = inference.of(tensor);
+  if (const Value keys = info.tokens ? Value() : keysMetBy(tensor)) {
+    info.tokens = keyTokens(inference.of(keys));
+    info.querySide = true;
   }
-  for (size_t axis = 0; axis < rank; ++axis)
-    info.shape.push_back(sizeOf(tensor, axis));
+  return specialize(std::move(info), programOf(tensor));
+}
 
-  if (SpecializationAttr specialized = programOf(tensor).getSpecializedAttr()) {
-    const Specialization specialization = specialized.getValue();
-    info.type = info.type.value_or(specialization.floatType);
-    for (Expr &size : info.shape)
-      size = size.substitute(specialization.symbols);
-  }
-  return info;
+StringRef declaredType(Value tensor) {
+  const std::optional<ElementType> type = Inference().of(tensor).type;
+  return type ? StringRef(nameOf(*type)) : "float";
+}
+
+ScoresLayout layoutOfScores(Value scores) {
+  const TensorInfo info = tensorInfo(scores);
+  const size_t rank = info.shape.size();
+  return {rank > 2 ? info.shape[0] : 1,
+          info.shape[rank > 2 ? 1 : 0],
+          rank > 3 ? info.shape[2] : 1,
+          info.shape.back(),
+          info.stride,
+          info.role == Role::Scores ? *info.tokens : info.shape.back()};
+}
+
+Expr tokensOfKeys(Value keys) { return keyTokens(tensorInfo(keys)); }
+
+RopePositions positionsOf(RopeOp rope) {
+  const TensorInfo rows = tensorInfo(rope.getResult());
+  const Expr offset = rope.getOffset().value_or(0);
+  if (rows.querySide && *rows.tokens != rows.shape[1])
+    return {*rows.tokens - rows.shape[1] + offset, 1};
+  return {offset, rows.stride};
 }
 
 std::optional<std::string> externalName(Value tensor) {

@@ -162,7 +162,8 @@ Signature::Tensor SignatureBuilder::describe(Value tensor) {
           std::move(info.shape),
           vectorised.contains(tensor) ? Alignment::Vectorised : Alignment::Contiguous,
           content,
-          limit};
+          limit,
+          info.role};
 }
 
 Signature SignatureBuilder::finish() {

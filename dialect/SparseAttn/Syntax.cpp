@@ -142,6 +142,70 @@ void printInputType(AsmPrinter &printer, InputAttr input) {
   printer << "]";
 }
 
+ParseResult parseRequirement(AsmParser &parser, RequirementAttr &requirement) {
+  ExprAttr left, right;
+  std::string relation, message;
+  if (parser.parseLParen() || parseExpr(parser, left))
+    return failure();
+  const SMLoc location = parser.getCurrentLocation();
+  if (succeeded(parser.parseOptionalLess()))
+    relation = "<";
+  else if (succeeded(parser.parseOptionalGreater()))
+    relation = ">";
+  else if (succeeded(parser.parseOptionalEqual()))
+    relation = "=";
+  if (!relation.empty() && succeeded(parser.parseOptionalEqual()))
+    relation += "=";
+  if (relation.empty() || relation == "=")
+    return parser.emitError(location, "expected a comparison: ==, <, <=, > or >=");
+  if (parseExpr(parser, right) || parser.parseComma() || parser.parseString(&message) ||
+      parser.parseRParen())
+    return failure();
+  requirement = RequirementAttr::get(parser.getContext(), left, relation, right, message);
+  return success();
+}
+
+void printRequirement(AsmPrinter &printer, RequirementAttr requirement) {
+  printer << "(" << requirement.getLeft().getValue().str() << " " << requirement.getRelation()
+          << " " << requirement.getRight().getValue().str() << ", ";
+  printer.printString(requirement.getMessage());
+  printer << ")";
+}
+
+ParseResult parseOnePlus(AsmParser &parser, UnitAttr &present) {
+  const SMLoc location = parser.getCurrentLocation();
+  int64_t number = 0;
+  const OptionalParseResult parsed = parser.parseOptionalInteger(number);
+  if (!parsed.has_value())
+    return success();
+  if (failed(*parsed) || number != 1)
+    return parser.emitError(location, "expected 'weight(%w)' or 'weight(1 + %w)'");
+  present = parser.getBuilder().getUnitAttr();
+  return parser.parsePlus();
+}
+
+void printOnePlus(AsmPrinter &printer, Operation *, UnitAttr present) {
+  if (present)
+    printer << "1 + ";
+}
+
+ParseResult parseSource(OpAsmParser &parser, OptionalOperand &key, OptionalOperand &value,
+                        OptionalOperand &pattern) {
+  if (parser.parseOperand(key.emplace()) || parser.parseComma() ||
+      parser.parseOperand(value.emplace()))
+    return failure();
+  if (failed(parser.parseOptionalKeyword("over")))
+    return success();
+  return failure(parser.parseLParen() || parser.parseOperand(pattern.emplace()) ||
+                 parser.parseRParen());
+}
+
+void printSource(OpAsmPrinter &printer, Operation *, Value key, Value value, Value pattern) {
+  printer << key << ", " << value;
+  if (pattern)
+    printer << " over(" << pattern << ")";
+}
+
 ParseResult parseIndexRegion(OpAsmParser &parser, Region &region) {
   return parseScalarRegion(parser, region, parser.getBuilder().getI32Type());
 }

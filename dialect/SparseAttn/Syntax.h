@@ -16,6 +16,22 @@ void printSymbol(mlir::AsmPrinter &printer, bool typed, SymbolAttr symbol);
 mlir::ParseResult parseInputType(mlir::AsmParser &parser, llvm::StringRef name, InputAttr &input);
 void printInputType(mlir::AsmPrinter &printer, InputAttr input);
 
+/// `(a <= b, "message")`
+mlir::ParseResult parseRequirement(mlir::AsmParser &parser, RequirementAttr &requirement);
+void printRequirement(mlir::AsmPrinter &printer, RequirementAttr requirement);
+
+/// `1 + `, or nothing.
+mlir::ParseResult parseOnePlus(mlir::AsmParser &parser, mlir::UnitAttr &present);
+void printOnePlus(mlir::AsmPrinter &printer, mlir::Operation *, mlir::UnitAttr present);
+
+using OptionalOperand = std::optional<mlir::OpAsmParser::UnresolvedOperand>;
+
+/// `%k, %v over(%keys)`, where the pattern is optional.
+mlir::ParseResult parseSource(mlir::OpAsmParser &parser, OptionalOperand &key,
+                              OptionalOperand &value, OptionalOperand &pattern);
+void printSource(mlir::OpAsmPrinter &printer, mlir::Operation *, mlir::Value key, mlir::Value value,
+                 mlir::Value pattern);
+
 /// `(%a, %b) { ... }`, where all arguments are i32.
 mlir::ParseResult parseIndexRegion(mlir::OpAsmParser &parser, mlir::Region &region);
 void printIndexRegion(mlir::OpAsmPrinter &printer, mlir::Operation *, mlir::Region &region);
