@@ -12,9 +12,17 @@ target_sources(sparse_attn_compiler PRIVATE
   Allocate.cpp AssignLayouts.cpp ChooseSchedule.cpp Compile.cpp Pipeline.cpp
   Schedules/AttentionLoop.cpp Schedules/GatherPipeline.cpp Schedules/Portable.cpp
   Schedules/QueryMajor.cpp Schedules/Schedule.cpp Schedules/Slicer.cpp
+  Schedules/FewRows.cpp Schedules/Parts.cpp Schedules/Streaming.cpp
   Tiling/Attention.cpp Tiling/BlockList.cpp Tiling/Import.cpp Tiling/Intervals.cpp Tiling/Merge.cpp
   Tiling/Predicate.cpp Tiling/Problem.cpp Tiling/Tiling.cpp Tiling/Traversal.cpp
-  Tiling/WorkItems.cpp)
+  Tiling/WorkItems.cpp Tiling/Epilogue.cpp Tiling/Score.cpp Tiling/Scoring.cpp)
+target_sources(sparse_attn_compiler PRIVATE
+  Tiling/Rows/Chain.cpp Tiling/Rows/KeyPool.cpp Tiling/Rows/Row.cpp Tiling/Rows/RowOps.cpp
+  Tiling/Rows/Rows.cpp Tiling/Rows/ScorePool.cpp)
+target_sources(sparse_attn_compiler PRIVATE AttendSchedule.cpp)
+target_sources(sparse_attn_compiler PRIVATE
+  Tiling/Selection/Entries.cpp Tiling/Selection/Output.cpp Tiling/Selection/Search.cpp
+  Tiling/Selection/Selection.cpp Tiling/Selection/Team.cpp Tiling/Selection/TokenList.cpp)
 add_dependencies(sparse_attn_compiler sparse_attn_tile_passes_gen)
 target_link_libraries(sparse_attn_compiler PUBLIC sparse_attn_codegen)
 

@@ -1,0 +1,160 @@
+#include "compiler/Tiling/Selection/Selection.h"
+
+#include "compiler/Tiling/Import.h"
+#include "compiler/Tiling/Selection/Output.h"
+#include "dialect/SparseAttn/RowLengths.h"
+#include "support/Plan.h"
+
+using namespace mlir;
+
+namespace sparse_attn::tile {
+namespace {
+
+struct BlockShape {
+  int64_t warps;
+  /// Of each thread, in a batch.
+  int64_t quads;
+
+  constexpr int64_t batchSize() const { return warps * warpSize * quads * quad; }
+};
+
+/// For rows of up to each of `ir::rowLengthClasses`, and for longer ones.
+constexpr std::array<BlockShape, ir::rowLengthClasses.size() + 1> shapes{
+    {{1, 1}, {1, 4}, {4, 4}, {8, 4}, {16, 4}}};
+/// Leaves each thread 64 registers, for two batches and what goes with them.
+constexpr int64_t warpsPerMultiprocessor = 32;
+constexpr int64_t mostBlocksPerMultiprocessor = 16;
+
+class RowSelector {
+public:
+  RowSelector(const Team &team, const Search &search, ir::SelectOp op, const ScoreRow &row,
+              const Output &output)
+      : b(team.b), search(search), op(op), row(row), output(output), k(b.scalar(op.getK())) {}
+
+  void inRegisters() {
+    Pass entries = passOver(row.front());
+    output.write(entries, findCut(entries, row.length(), entries));
+  }
+
+  void throughList(const ShortList &list) {
+    Val fits = row.length() <= list.capacity;
+    // The sample holds k / 16 of the best k on average. The margin is five standard deviations
+    // for independent scores.
+    constexpr int64_t slack = 16;
+    Val inSample = k / ScoreRow::samplingStep + k / (4 * ScoreRow::samplingStep) + 24;
+    Val shouldFit = inSample + slack <= list.capacity / ScoreRow::samplingStep * 7 / 8;
+    auto gather = [&] {
+      b.comment("Guess a floor from a sample");
+      Val floor =
+          Cut::onlyIf(~fits, [&] { return search.byCount(row.sample(), inSample, slack); }).key;
+      b.comment("Gather what reaches the floor");
+      Val count = list.gather(row, scoreOf(floor));
+      Val holdsBest = (count >= k) | equal(floor, Cut::everything(b).key);
+      return Values{count, holdsBest & (count <= list.capacity)};
+    };
+    Vals gathered =
+        b.either(fits | shouldFit, gather, [&] { return Values{b.i32(0), b.i1(false)}; });
+    b.when(
+        gathered[1],
+        [&] {
+          b.comment("Select from the list");
+          Pass entries = passOver(list.read(gathered[0]));
+          output.write(entries, findCut(entries, gathered[0], row.all()));
+        },
+        [&] {
+          b.comment("Select from the row");
+          output.write(row.all(output.hasBitmap()), findCut(row.all(), row.length(), row.all()));
+        });
+  }
+
+private:
+  /// `entries` are at most `count`, and hold the best k of `whole`.
+  Cut findCut(const Pass &entries, Val count, const Pass &whole) {
+    Cut cut = Cut::onlyIf(count > k, [&] { return search.byCount(entries, k); });
+    std::optional<Expr> p = op.getP();
+    if (!p)
+      return cut;
+    return cut.shorter(Cut::onlyIf(b.scalar(less(*p, 1)) > 0, [&] {
+      return search.byMass(entries, whole, row.length(), b.scalar(*p, b.getF32Type()));
+    }));
+  }
+
+  Builder &b;
+  const Search &search;
+  ir::SelectOp op;
+  const ScoreRow &row;
+  const Output &output;
+  Val k;
+};
+
+ScoreRow::Candidates candidatesOf(Builder &b, ir::SelectOp op, Val batch, Val group, Val position) {
+  auto pattern = [&](Region &region) -> ScoreRow::Pattern {
+    if (region.empty())
+      return {};
+    return [=, &b, &region](Val entry) {
+      return importRegion(b, region, {batch, group, position, entry})[0];
+    };
+  };
+  Vals bounds = importRegion(b, op.getBounds(), {batch, position});
+  return {bounds[0], maximum(bounds[0], bounds[1]), pattern(op.getLeftover()),
+          pattern(op.getForced())};
+}
+
+/// Those of the three that scores of this rank have.
+Values leadingIndices(size_t rank, Val batch, Val query, Val group) {
+  if (rank == 2)
+    return {query};
+  return rank == 3 ? Values{batch, query} : Values{batch, query, group};
+}
+
+} // namespace
+
+void buildSelection(Builder &b, ir::SelectOp select, Chunk &chunk, const ChunkTensor &scores) {
+  ir::ScoresLayout layout = ir::layoutOfScores(select.getScores());
+  size_t rank = ir::tensorInfo(select.getScores()).shape.size();
+  size_t lengthClass = ir::rowLengthClass(select);
+  BlockShape shape = shapes.at(lengthClass);
+  bool isShort = lengthClass < ir::rowLengthClasses.size() &&
+                 ir::rowLengthClasses.at(lengthClass) <= shape.batchSize();
+
+  Expr rows = layout.batch * chunk.queries * layout.groups;
+  requireItems(b, layout.batch * chunk.capacity * layout.groups);
+  // Blocks of one warp end faster than new ones start, so they take several rows each.
+  bool takesSeveral = shape.warps == 1;
+  Expr blocks =
+      takesSeveral ? min(rows, Expr::name(std::string(Plan::multiprocessors)) * 256) : rows;
+  KernelOp kernel = chunk.addKernel(b, select.getP() ? "top-p" : "top-k", shape.warps, blocks);
+  kernel.setOccupancy(std::min(warpsPerMultiprocessor / shape.warps, mostBlocksPerMultiprocessor));
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointToStart(kernel.getBody());
+
+  Team team(b, shape.warps);
+  Search search(team, select.getP().has_value());
+  std::optional<ShortList> list;
+  if (!isShort)
+    list.emplace(team, shape.quads);
+  team.sync();
+
+  auto selectRow = [&](Val item) {
+    // Later queries have longer rows, so they start first.
+    auto [token, group] = b.divide(b.scalar(rows) - 1 - item, layout.groups);
+    auto [batch, inChunk] = b.divide(token, chunk.queries);
+    Val query = inChunk + b.scalar(chunk.first);
+    ScoreRow row(
+        team, scores(b), leadingIndices(rank, batch, inChunk, group),
+        candidatesOf(b, select, batch, group, query + b.scalar(layout.tokens - layout.queries)),
+        shape.quads);
+    Output output(team, search, select, leadingIndices(rank, batch, query, group));
+    RowSelector selector(team, search, select, row, output);
+    if (list)
+      selector.throughList(*list);
+    else
+      selector.inRegisters();
+  };
+  if (takesSeveral)
+    b.work(b.scalar(rows), selectRow);
+  else
+    selectRow(b.id(Id::Block));
+}
+
+} // namespace sparse_attn::tile
