@@ -39,15 +39,4 @@ struct HostProblem {
 void interpret(const ParsedProgram &program, const HostProblem &problem,
                std::span<const TensorView> outputs);
 
-/// A query: the first two indices of every output.
-struct Row {
-  int64_t batch = 0;
-  int64_t query = 0;
-};
-
-/// The unrounded results of some queries: for each output, its rows' elements one after another.
-/// An output that is too short to have a row leaves it out.
-std::vector<std::vector<double>>
-interpretRows(const ParsedProgram &program, const HostProblem &problem, std::span<const Row> rows);
-
 } // namespace sparse_attn

@@ -11,10 +11,14 @@ using namespace mlir;
 
 namespace sparse_attn {
 
-void addTilePasses(OpPassManager &passes) {
+void addPlanningPasses(OpPassManager &passes) {
   passes.addPass(createCanonicalizerPass());
   passes.addPass(createPlanIterationPass());
   passes.addPass(tile::createChooseSchedulePass());
+}
+
+void addTilePasses(OpPassManager &passes) {
+  addPlanningPasses(passes);
   passes.addPass(tile::createTilingPass());
   // Not the canonicaliser: it would turn branches on tiles into selects, which have no layout.
   passes.addPass(createCSEPass());

@@ -4,6 +4,8 @@
 #include "compiler/Interpreter/Softmax.h"
 #include "dialect/SparseAttn/Shapes.h"
 
+#include <numeric>
+
 namespace sparse_attn::interpreter {
 namespace {
 
@@ -27,30 +29,44 @@ private:
     ScalarRegion::Registers registers;
   };
 
-  void attendHeads(Heads &heads) const;
-  void computeScores(Heads &heads) const;
-  void addValues(Heads &heads) const;
-  /// Reads the part of a key or value that `group` of heads sees into `line`.
-  static void readKey(const Tensor &tensor, int64_t batch, int64_t key, int64_t group,
-                      std::span<double> line);
+  struct Source {
+    Pattern pattern;
+    const Tensor &key;
+    const Tensor &value;
+    int64_t headsPerGroup;
+  };
 
-  Selection selection;
-  const Tensor &key;
-  const Tensor &value;
+  void attendHeads(const Source &source, Heads &heads) const;
+  void computeScores(const Source &source, Heads &heads) const;
+  void addValues(const Source &source, Heads &heads) const;
+
+  std::vector<Source> sources;
   const Tensor *sinks = nullptr;
   std::optional<ScalarRegion> score;
   Slot query, out, lse;
   double scale;
-  int64_t keyWidth, valueWidth, headsPerGroup;
+  int64_t keyWidth, valueWidth;
+  /// So many consecutive heads have the same keys in every source.
+  int64_t together = 0;
 };
 
 Attend::Attend(ir::AttendOp op, RowProgram &rows)
-    : selection(op, rows.environment()), key(rows.environment().whole(op.getKey())),
-      value(rows.environment().whole(op.getValue())), query(rows.slotOf(op.getQuery())),
-      out(rows.slotOf(op.getOut())), lse(rows.slotOf(op.getLse())),
-      scale(rows.environment().real(ir::scaleOf(op))), keyWidth(key.size(key.rank() - 1)),
-      valueWidth(rows.environment().shapeOf(op.getOut()).back()),
-      headsPerGroup(selection.sizes().heads / (key.rank() == 4 ? key.size(2) : 1)) {
+    : query(rows.slotOf(op.getQuery())), out(rows.slotOf(op.getOut())),
+      lse(rows.slotOf(op.getLse())), scale(rows.environment().real(ir::scaleOf(op))),
+      keyWidth(rows.environment().shapeOf(op.getQuery()).back()),
+      valueWidth(rows.environment().shapeOf(op.getOut()).back()) {
+  Environment &environment = rows.environment();
+  for (auto [key, value, pattern] : ir::sourcesOf(op)) {
+    Pattern::Sizes sizes = Pattern::sizesOf(op, key, environment);
+    // Pools are dear, and most queries read most of them.
+    auto read = [&](mlir::Value tensor) -> const Tensor & {
+      return sizes.stride > 1 ? environment.complete(tensor) : environment.whole(tensor);
+    };
+    const Tensor &keys = read(key);
+    sources.push_back({Pattern(pattern, sizes, rows), keys, read(value),
+                       sizes.heads / (keys.rank() == 4 ? keys.size(2) : 1)});
+    together = std::gcd(together, sources.back().pattern.sharingHeads());
+  }
   if (op.getSinks())
     sinks = &rows.environment().whole(op.getSinks());
   if (!op.getScore().empty())
@@ -58,31 +74,32 @@ Attend::Attend(ir::AttendOp op, RowProgram &rows)
 }
 
 void Attend::operator()(Row row, RowValues &values) const {
-  int64_t together = selection.sharingHeads();
+  const Pattern &pattern = sources.front().pattern;
   Heads heads;
   heads.scores.resize(together);
   heads.line.resize(std::max(keyWidth, valueWidth));
-  for (int64_t first = 0; first < selection.sizes().heads; first += together) {
-    heads.first = selection.queryAt(row, first);
+  for (int64_t first = 0; first < pattern.sizes().heads; first += together) {
+    heads.first = pattern.queryAt(row, first, values);
     heads.queries = values[query].data() + first * keyWidth;
     heads.softmaxes.clear();
     for (int64_t head = first; head < first + together; ++head)
       heads.softmaxes.emplace_back(std::span(values[out]).subspan(head * valueWidth, valueWidth),
                                    sinks ? sinks->at({head}) : minusInfinity);
-    attendHeads(heads);
+    for (const Source &source : sources)
+      attendHeads(source, heads);
     for (int64_t i = 0; i < together; ++i)
       values[lse][first + i] = heads.softmaxes[i].finish();
   }
 }
 
-void Attend::attendHeads(Heads &heads) const {
+void Attend::attendHeads(const Source &source, Heads &heads) const {
   auto flush = [&] {
-    computeScores(heads);
-    addValues(heads);
+    computeScores(source, heads);
+    addValues(source, heads);
     heads.keys.clear();
     heads.repeats.clear();
   };
-  for (auto [range, repeats] : selection.keysOf(heads.first)) {
+  for (auto [range, repeats] : source.pattern.keysOf(heads.first)) {
     for (int64_t position = range.begin; position < range.end; ++position) {
       heads.keys.push_back(position);
       heads.repeats.push_back(double(repeats));
@@ -93,13 +110,14 @@ void Attend::attendHeads(Heads &heads) const {
   flush();
 }
 
-void Attend::computeScores(Heads &heads) const {
+void Attend::computeScores(const Source &source, Heads &heads) const {
   for (auto [lane, position] : llvm::enumerate(heads.keys)) {
     for (int64_t i = 0, groupEnd = 0; i < std::ssize(heads.scores); ++i) {
       if (int64_t head = heads.first.head + i; head >= groupEnd) {
-        int64_t group = head / headsPerGroup;
-        groupEnd = (group + 1) * headsPerGroup;
-        readKey(key, heads.first.batch, position, group, std::span(heads.line).first(keyWidth));
+        int64_t group = head / source.headsPerGroup;
+        groupEnd = (group + 1) * source.headsPerGroup;
+        source.key.readKey(heads.first.batch, position, group,
+                           std::span(heads.line).first(keyWidth));
       }
       heads.scores[i][lane] =
           scale * dot(heads.queries + i * keyWidth, heads.line.data(), keyWidth);
@@ -114,35 +132,25 @@ void Attend::computeScores(Heads &heads) const {
   }
 }
 
-void Attend::addValues(Heads &heads) const {
+void Attend::addValues(const Source &source, Heads &heads) const {
   for (auto [lane, position] : llvm::enumerate(heads.keys)) {
     for (int64_t i = 0, groupEnd = 0; i < std::ssize(heads.scores); ++i) {
       // Not a weight of 0: the value of a dropped key may be NaN.
       if (heads.scores[i][lane] == minusInfinity)
         continue;
       if (int64_t head = heads.first.head + i; head >= groupEnd) {
-        int64_t group = head / headsPerGroup;
-        groupEnd = (group + 1) * headsPerGroup;
-        readKey(value, heads.first.batch, position, group, std::span(heads.line).first(valueWidth));
+        int64_t group = head / source.headsPerGroup;
+        groupEnd = (group + 1) * source.headsPerGroup;
+        source.value.readKey(heads.first.batch, position, group,
+                             std::span(heads.line).first(valueWidth));
       }
       heads.softmaxes[i].add(heads.scores[i][lane], heads.repeats[lane], heads.line.data());
     }
   }
 }
 
-void Attend::readKey(const Tensor &tensor, int64_t batch, int64_t key, int64_t group,
-                     std::span<double> line) {
-  // A latent tensor has no axis of groups.
-  std::array index{batch, key, group};
-  tensor.readLine(Index(index).first(tensor.rank() - 1), line);
-}
-
 } // namespace
 
-Step makeAttend(ir::AttendOp op, RowProgram &rows) {
-  return [attend = std::make_shared<const Attend>(op, rows)](Row row, RowValues &values) {
-    (*attend)(row, values);
-  };
-}
+Step makeAttend(ir::AttendOp op, RowProgram &rows) { return shareAsStep<Attend>(op, rows); }
 
 } // namespace sparse_attn::interpreter

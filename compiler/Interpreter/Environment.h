@@ -3,26 +3,60 @@
 #include "compiler/Context.h"
 #include "compiler/Interpreter/Tensor.h"
 
+#include <mutex>
+#include <set>
+
 namespace sparse_attn::interpreter {
+
+/// The results that a check is about, and what the selections find.
+struct Audit {
+  std::span<const TensorView> results;
+  /// Guards what follows.
+  std::mutex mutex;
+  /// For each output.
+  std::vector<Reference::ListFindings> lists;
+  std::set<Row> openRows;
+};
 
 /// A program together with one problem. It serves while steps are made, on one thread; what it
 /// hands out lives as long as it does, and any thread may read that.
 class Environment {
 public:
-  Environment(const ParsedProgram &parsed, const HostProblem &problem);
+  Environment(const ParsedProgram &parsed, const HostProblem &problem, Audit *audit = nullptr);
 
   ir::ProgramOp program() { return session.program(); }
   int64_t integer(const Expr &expr) const { return expr.evaluateInteger(symbols); }
   double real(const Expr &expr) const { return toDouble(expr.evaluate(symbols)); }
   std::vector<int64_t> shapeOf(mlir::Value tensor) const;
+  RowLayout layoutOf(mlir::Value tensor) const;
+  ElementType floatType() const { return programFloat; }
 
-  /// A tensor of which any element may be read. A result of an op is computed now, all of it.
+  /// Null outside a check.
+  Audit *audit() const { return currentAudit; }
+  /// See Rounding.h.
+  bool hasSlack(mlir::Value tensor) const { return withSlack.contains(tensor); }
+
+  /// A tensor of which any element may be read. A row of an op's result is computed when it is
+  /// first read, and kept.
   const Tensor &whole(mlir::Value tensor);
+  /// The same, for a tensor that every query runs through: all its rows are computed now, on all
+  /// cores.
+  const Tensor &complete(mlir::Value tensor);
+  /// Null unless it `hasSlack`.
+  const Tensor *wholeSlack(mlir::Value tensor);
 
 private:
+  class Computed;
+
+  Computed &computed(mlir::Value result);
+
   Session session;
   Bindings symbols;
-  llvm::DenseMap<mlir::Value, std::unique_ptr<Tensor>> tensors;
+  ElementType programFloat = ElementType::F32;
+  Audit *currentAudit;
+  llvm::DenseSet<mlir::Value> withSlack;
+  std::vector<Tensor> inputs;
+  llvm::DenseMap<mlir::Value, std::shared_ptr<Computed>> results;
 };
 
 /// Refuses an op that only passes make, or that the interpreter has yet to learn.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "compiler/Interpreter/Tensor.h"
+
 #include <algorithm>
 #include <cstdint>
 #include <iterator>
@@ -13,6 +15,8 @@ struct Query {
   int64_t index = 0;
   int64_t position = 0;
   int64_t head = 0;
+  /// What is computed of its row so far.
+  const RowValues *values = nullptr;
 };
 
 struct KeyRange {
@@ -39,6 +43,12 @@ public:
 
   auto begin() const { return ranges.begin(); }
   auto end() const { return ranges.end(); }
+  int64_t size() const {
+    int64_t keys = 0;
+    for (KeyRange range : ranges)
+      keys += range.end - range.begin;
+    return keys;
+  }
 
   KeySet operator|(const KeySet &other) const {
     std::vector<KeyRange> sorted;

@@ -2,6 +2,7 @@
 
 #include "compiler/Interpreter/ScalarRegion.h"
 #include "dialect/SparseAttn/Limits.h"
+#include "dialect/SparseAttn/Shapes.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -9,20 +10,47 @@
 
 namespace sparse_attn::interpreter {
 
-Selection::Selection(ir::AttendOp op, Environment &environment) : environment(environment) {
-  std::vector<int64_t> query = environment.shapeOf(op.getQuery());
-  attendSizes = {query[0], query[1], environment.shapeOf(op.getKey())[1], query[2]};
-  sharing = attendSizes.heads;
-  if (op.getPattern())
-    filter = make(op.getPattern());
+namespace {
+
+/// The pools whose last token is among `tokens`.
+KeySet poolsOf(const KeySet &tokens, int64_t stride) {
+  KeySet pools;
+  for (auto [begin, end] : tokens)
+    pools.append(std::max<int64_t>(begin, 0) / stride, end / stride);
+  return pools;
 }
 
-std::vector<Selection::CountedKeys> Selection::keysOf(const Query &query) const {
-  KeySet kept(0, attendSizes.keys);
-  // The bound keeps a mask to the keys that the rest allows, wherever it stands in the pattern.
-  if (filter)
-    kept = filter(query, filter(query, kept, Reading::UpperBound), Reading::Exact);
+} // namespace
 
+Pattern::Sizes Pattern::sizesOf(ir::AttendOp op, mlir::Value key, const Environment &environment) {
+  std::vector<int64_t> query = environment.shapeOf(op.getQuery());
+  return {query[0],
+          query[1],
+          environment.shapeOf(key)[1],
+          query[2],
+          environment.integer(ir::tensorInfo(key).stride),
+          environment.integer(ir::tokensOf(op))};
+}
+
+Pattern::Sizes Pattern::sizesOf(const SelectionLayout &layout) {
+  return {layout.batches, layout.queries, layout.entries,
+          layout.groups,  layout.stride,  layout.tokens};
+}
+
+Pattern::Pattern(mlir::Value pattern, const Sizes &sizes, RowProgram &rows)
+    : rows(rows), environment(rows.environment()), extent(sizes), sharing(sizes.heads) {
+  if (pattern)
+    filter = make(pattern);
+}
+
+KeySet Pattern::keySetOf(const Query &query) const {
+  KeySet all(0, extent.keys);
+  // The bound keeps a mask to the keys that the rest allows, wherever it stands in the pattern.
+  return filter ? filter(query, filter(query, all, Reading::UpperBound), Reading::Exact) : all;
+}
+
+std::vector<Pattern::CountedKeys> Pattern::keysOf(const Query &query) const {
+  KeySet kept = keySetOf(query);
   std::vector<CountedKeys> counted;
   KeySet once = lists.empty() ? kept : filter(query, kept, Reading::WithoutLists);
   for (KeyRange range : once)
@@ -45,94 +73,104 @@ std::vector<Selection::CountedKeys> Selection::keysOf(const Query &query) const 
   return counted;
 }
 
-int64_t Selection::splitHeads(int64_t groups) {
-  int64_t size = attendSizes.heads / groups;
+int64_t Pattern::splitHeads(int64_t groups) {
+  int64_t size = extent.heads / groups;
   sharing = std::gcd(sharing, size);
   return size;
 }
 
-Selection::Filter Selection::make(mlir::Value pattern) {
+Pattern::Filter Pattern::make(mlir::Value pattern) {
   return llvm::TypeSwitch<mlir::Operation *, Filter>(pattern.getDefiningOp())
       .Case<ir::CausalOp, ir::WindowOp, ir::PrefixOp, ir::DocumentsOp, ir::MaskOp, ir::BlocksOp,
-            ir::IndicesOp, ir::UnionOp, ir::IntersectOp>([&](auto op) { return make(op); })
+            ir::IndicesOp, ir::TailOp, ir::UnionOp, ir::IntersectOp>(
+          [&](auto op) { return make(op); })
+      .Case<ir::TopKOp, ir::TopPOp>([&](auto) { return makeChosen(pattern, /*expanded=*/false); })
+      .Case([&](ir::ExpandOp op) { return makeChosen(op.getSelection(), /*expanded=*/true); })
       .Default([](mlir::Operation *op) -> Filter { cannotInterpret(op); });
 }
 
-std::vector<Selection::Filter> Selection::makeAll(mlir::ValueRange patterns) {
+std::vector<Pattern::Filter> Pattern::makeAll(mlir::ValueRange patterns) {
   std::vector<Filter> filters;
   for (mlir::Value pattern : patterns)
     filters.push_back(make(pattern));
   return filters;
 }
 
-Selection::Filter Selection::make(ir::CausalOp) {
-  return [](const Query &query, const KeySet &keys, Reading) {
-    return keys & KeySet(0, query.position + 1);
+Pattern::Filter Pattern::make(ir::CausalOp op) {
+  int64_t lag = std::min(environment.integer(op.getLag().value_or(0)), ir::limits::extent);
+  return [lag, stride = extent.stride](const Query &query, const KeySet &keys, Reading) {
+    return keys & poolsOf({0, query.position + 1 - lag}, stride);
   };
 }
 
-Selection::Filter Selection::make(ir::WindowOp op) {
+Pattern::Filter Pattern::make(ir::WindowOp op) {
   int64_t size = std::min(environment.integer(op.getSize()), ir::limits::extent);
-  return [size](const Query &query, const KeySet &keys, Reading) {
-    return keys & KeySet(query.position + 1 - size, query.position + 1);
+  return [size, stride = extent.stride](const Query &query, const KeySet &keys, Reading) {
+    return keys & poolsOf({query.position + 1 - size, query.position + 1}, stride);
   };
 }
 
-Selection::Filter Selection::make(ir::PrefixOp op) {
+Pattern::Filter Pattern::make(ir::PrefixOp op) {
   const Tensor *lengths = op.getLengths() ? &environment.whole(op.getLengths()) : nullptr;
   int64_t length = lengths ? 0 : environment.integer(op.getLengthAttr().getValue());
-  return [lengths, length](const Query &query, const KeySet &keys, Reading) {
-    return keys & KeySet(0, lengths ? int64_t(lengths->at({query.batch})) : length);
-  };
+  return
+      [lengths, length, stride = extent.stride](const Query &query, const KeySet &keys, Reading) {
+        return keys & poolsOf({0, lengths ? int64_t(lengths->at({query.batch})) : length}, stride);
+      };
 }
 
-Selection::Filter Selection::make(ir::DocumentsOp op) {
+Pattern::Filter Pattern::make(ir::DocumentsOp op) {
   const Tensor &ids = environment.whole(op.getIds());
   auto documents = std::make_shared<std::map<std::pair<int64_t, double>, KeySet>>();
-  for (int64_t batch = 0; batch < attendSizes.batches; ++batch)
-    for (int64_t key = 0; key < attendSizes.keys; ++key)
+  for (int64_t batch = 0; batch < extent.batches; ++batch)
+    for (int64_t key = 0; key < extent.tokens; ++key)
       (*documents)[{batch, ids.at({batch, key})}].append(key, key + 1);
-  return [&ids, documents](const Query &query, const KeySet &keys, Reading) {
-    if (query.position < 0)
-      return KeySet();
-    return keys & documents->at({query.batch, ids.at({query.batch, query.position})});
-  };
+  return
+      [&ids, documents, stride = extent.stride](const Query &query, const KeySet &keys, Reading) {
+        if (query.position < 0)
+          return KeySet();
+        return keys &
+               poolsOf(documents->at({query.batch, ids.at({query.batch, query.position})}), stride);
+      };
 }
 
-Selection::Filter Selection::make(ir::MaskOp op) {
+Pattern::Filter Pattern::make(ir::MaskOp op) {
   auto predicate = std::make_shared<const ScalarRegion>(op.getPredicate(), environment);
   if (predicate->usesHead())
-    splitHeads(attendSizes.heads);
-  return [predicate](const Query &query, const KeySet &keys, Reading reading) {
-    return reading == Reading::UpperBound ? keys : predicate->filterKeys(query, keys);
-  };
+    splitHeads(extent.heads);
+  return
+      [predicate, stride = extent.stride](const Query &query, const KeySet &keys, Reading reading) {
+        return reading == Reading::UpperBound ? keys : predicate->filterKeys(query, keys, stride);
+      };
 }
 
-Selection::Filter Selection::make(ir::BlocksOp op) {
+Pattern::Filter Pattern::make(ir::BlocksOp op) {
   const Tensor &table = environment.whole(op.getTable());
   int64_t groupSize = splitHeads(table.rank() == 4 ? table.size(1) : 1);
   int64_t height = environment.integer(op.getBlockQ());
   int64_t width = environment.integer(op.getBlockK());
-  return [=, &table](const Query &query, const KeySet &keys, Reading reading) {
-    if (reading == Reading::UpperBound)
-      return keys;
-    int64_t row = query.index / height;
-    KeySet kept;
-    for (KeyRange range : keys)
-      for (int64_t column = range.begin / width; column * width < range.end; ++column)
-        if ((table.rank() == 4 ? table.at({query.batch, query.head / groupSize, row, column})
-                               : table.at({query.batch, row, column})) != 0)
-          kept.append(std::max(range.begin, column * width),
-                      std::min(range.end, (column + 1) * width));
-    return kept;
-  };
+  return
+      [=, &table, stride = extent.stride](const Query &query, const KeySet &keys, Reading reading) {
+        if (reading == Reading::UpperBound)
+          return keys;
+        int64_t row = query.index / height;
+        KeySet kept;
+        for (KeyRange range : keys)
+          for (int64_t column = range.begin * stride / width; column * width < range.end * stride;
+               ++column)
+            if ((table.rank() == 4 ? table.at({query.batch, query.head / groupSize, row, column})
+                                   : table.at({query.batch, row, column})) != 0)
+              kept.append(std::max(range.begin, column * width / stride),
+                          std::min(range.end, (column + 1) * width / stride));
+        return kept;
+      };
 }
 
-Selection::Filter Selection::make(ir::IndicesOp op) {
+Pattern::Filter Pattern::make(ir::IndicesOp op) {
   const Tensor &slots = environment.whole(op.getList());
   const Tensor *counts = op.getCounts() ? &environment.whole(op.getCounts()) : nullptr;
   int64_t groupSize = splitHeads(slots.rank() == 4 ? slots.size(2) : 1);
-  List list = [&slots, counts, groupSize, keys = attendSizes.keys](const Query &query) {
+  List list = [&slots, counts, groupSize, keys = extent.keys](const Query &query) {
     std::array axes{query.batch, query.index, query.head / groupSize};
     Index index = Index(axes).first(slots.rank() - 1);
     int64_t width = slots.size(slots.rank() - 1);
@@ -154,7 +192,22 @@ Selection::Filter Selection::make(ir::IndicesOp op) {
   };
 }
 
-Selection::Filter Selection::make(ir::UnionOp op) {
+Pattern::Filter Pattern::make(ir::TailOp op) {
+  return [size = environment.integer(op.getSize()), own = op.getOwn(),
+          stride = extent.stride](const Query &query, const KeySet &keys, Reading) {
+    return keys & poolsOf(tailAt(query.position, size, own), stride);
+  };
+}
+
+Pattern::Filter Pattern::makeChosen(mlir::Value selection, bool expanded) {
+  SelectionLayout layout(ir::asSelection(selection.getDefiningOp()).value(), environment);
+  return [layout, slot = rows.slotOf(selection), groupSize = splitHeads(layout.groups),
+          run = expanded ? layout.stride : 1](const Query &query, const KeySet &keys, Reading) {
+    return keys & layout.keysOf((*query.values)[slot], query.head / groupSize, run);
+  };
+}
+
+Pattern::Filter Pattern::make(ir::UnionOp op) {
   return [parts = makeAll(op.getParts())](const Query &query, const KeySet &keys, Reading reading) {
     KeySet kept;
     for (const Filter &part : parts)
@@ -163,7 +216,7 @@ Selection::Filter Selection::make(ir::UnionOp op) {
   };
 }
 
-Selection::Filter Selection::make(ir::IntersectOp op) {
+Pattern::Filter Pattern::make(ir::IntersectOp op) {
   return [parts = makeAll(op.getParts())](const Query &query, const KeySet &keys, Reading reading) {
     KeySet kept = keys;
     for (const Filter &part : parts)

@@ -1,15 +1,17 @@
 #pragma once
 
-#include "compiler/Interpreter/Environment.h"
-#include "compiler/Interpreter/KeySet.h"
+#include "compiler/Interpreter/Select.h"
 
 namespace sparse_attn::interpreter {
 
-/// The keys that each query of one attend reads. It runs the pattern ops as they are written.
-class Selection {
+/// The keys that each query reads in one source of an attend, or the candidates of a selection. It
+/// runs the pattern ops as they are written.
+class Pattern {
 public:
   struct Sizes {
     int64_t batches, queries, keys, heads;
+    /// Keys may be pools of `stride` tokens each.
+    int64_t stride, tokens;
   };
 
   struct CountedKeys {
@@ -17,14 +19,20 @@ public:
     int64_t repeats = 1;
   };
 
-  Selection(ir::AttendOp op, Environment &environment);
+  static Sizes sizesOf(ir::AttendOp op, mlir::Value key, const Environment &environment);
+  /// The groups of a selection serve as heads.
+  static Sizes sizesOf(const SelectionLayout &layout);
 
-  const Sizes &sizes() const { return attendSizes; }
+  /// A null `pattern` holds all keys. Adds the steps that it reads from to `rows`.
+  Pattern(mlir::Value pattern, const Sizes &sizes, RowProgram &rows);
+
+  const Sizes &sizes() const { return extent; }
   /// So many consecutive heads have the same keys. It divides the number of heads.
   int64_t sharingHeads() const { return sharing; }
-  Query queryAt(Row row, int64_t head) const {
-    return {row.batch, row.query, attendSizes.keys - attendSizes.queries + row.query, head};
+  Query queryAt(Row row, int64_t head, const RowValues &values) const {
+    return {row.batch, row.query, extent.tokens - extent.queries + row.query, head, &values};
   }
+  KeySet keySetOf(const Query &query) const;
   /// Each key appears once.
   std::vector<CountedKeys> keysOf(const Query &query) const;
 
@@ -50,6 +58,9 @@ private:
   Filter make(ir::MaskOp op);
   Filter make(ir::BlocksOp op);
   Filter make(ir::IndicesOp op);
+  Filter make(ir::TailOp op);
+  /// Each entry of the selection stands for its tokens, if `expanded`.
+  Filter makeChosen(mlir::Value selection, bool expanded);
   Filter make(ir::UnionOp op);
   Filter make(ir::IntersectOp op);
   std::vector<Filter> makeAll(mlir::ValueRange patterns);
@@ -57,8 +68,9 @@ private:
   /// one.
   int64_t splitHeads(int64_t groups);
 
+  RowProgram &rows;
   Environment &environment;
-  Sizes attendSizes;
+  Sizes extent;
   int64_t sharing;
   /// Empty for all keys.
   Filter filter;

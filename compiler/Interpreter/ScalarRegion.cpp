@@ -72,19 +72,19 @@ const ScalarRegion::Register &ScalarRegion::evaluate(const Query &query,
   return registers[result];
 }
 
-KeySet ScalarRegion::filterKeys(const Query &query, const KeySet &keys) const {
+KeySet ScalarRegion::filterKeys(const Query &query, const KeySet &keys, int64_t stride) const {
   Registers registers(registerCount);
   llvm::SmallVector<int64_t, lanes> pending;
   KeySet kept;
   auto flush = [&] {
-    for (auto [key, visible] : llvm::zip_first(pending, evaluate(query, pending, registers)))
+    for (auto [token, visible] : llvm::zip_first(pending, evaluate(query, pending, registers)))
       if (visible.integer)
-        kept.append(key, key + 1);
+        kept.append(token / stride, token / stride + 1);
     pending.clear();
   };
   for (KeyRange range : keys) {
     for (int64_t key = range.begin; key < range.end; ++key) {
-      pending.push_back(key);
+      pending.push_back(key * stride + stride - 1);
       if (pending.size() == lanes)
         flush();
     }

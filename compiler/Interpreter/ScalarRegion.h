@@ -28,8 +28,9 @@ public:
   ScalarRegion(mlir::Region &region, Environment &environment);
 
   bool usesHead() const { return headIsUsed; }
-  /// For a mask: those of `keys` for which it holds.
-  KeySet filterKeys(const Query &query, const KeySet &keys) const;
+  /// For a mask: those of `keys` for which it holds. A key is a pool of `stride` tokens, and the
+  /// mask is asked about the last.
+  KeySet filterKeys(const Query &query, const KeySet &keys, int64_t stride) const;
   /// For a score region: replaces the score of each key. There are at most `lanes` keys.
   void modifyScores(const Query &query, std::span<const int64_t> keys, std::span<double> scores,
                     Registers &registers) const;

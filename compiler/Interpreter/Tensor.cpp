@@ -4,35 +4,42 @@
 #include "support/Floats.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace sparse_attn::interpreter {
 
-Tensor::Tensor(Index shape, std::vector<double> elements) : unrounded(std::move(elements)) {
-  view.rank = int(shape.size());
+int64_t RowLayout::width() const {
+  Index inner = Index(shape).subspan(axes);
+  return std::accumulate(inner.begin(), inner.end(), int64_t{1}, std::multiplies());
+}
+
+Tensor::Tensor(const RowLayout &layout, RowSource source)
+    : rowAxes(layout.axes), source(std::move(source)) {
+  view.rank = int(layout.shape.size());
   int64_t stride = 1;
   for (int axis = view.rank - 1; axis >= 0; --axis) {
-    view.sizes[axis] = shape[axis];
+    view.sizes[axis] = layout.shape[axis];
     view.strides[axis] = stride;
-    stride *= shape[axis];
+    stride *= layout.shape[axis];
   }
 }
 
-int64_t Tensor::offsetOf(Index index) const {
-  int64_t offset = 0;
-  for (size_t axis = 0; axis < index.size(); ++axis)
-    offset += index[axis] * view.strides[axis];
-  return offset;
+const double *Tensor::computed(Index index) const {
+  const double *element = source(rowAxes == 2 ? index[0] * view.sizes[1] + index[1] : index[0]);
+  for (size_t axis = rowAxes; axis < index.size(); ++axis)
+    element += index[axis] * view.strides[axis];
+  return element;
 }
 
 double Tensor::at(Index index) const {
-  return unrounded.empty() ? loadElement(view, index) : unrounded[offsetOf(index)];
+  return source ? *computed(index) : loadElement(view, index);
 }
 
 void Tensor::readLine(Index index, std::span<double> line) const {
   if (line.empty())
     return;
-  if (!unrounded.empty()) {
-    std::copy_n(&unrounded[offsetOf(index)], line.size(), line.begin());
+  if (source) {
+    std::copy_n(computed(index), line.size(), line.begin());
     return;
   }
   const std::byte *first = addressOf(view, index);

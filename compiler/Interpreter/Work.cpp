@@ -1,8 +1,9 @@
 #include "compiler/Interpreter/Work.h"
 
+#include "compiler/Interpreter/Cost.h"
 #include "compiler/Interpreter/Patterns.h"
-#include "support/Parallel.h"
 
+#include <atomic>
 #include <numbers>
 
 namespace sparse_attn {
@@ -11,46 +12,92 @@ namespace {
 using namespace interpreter;
 
 /// The mean number of keys that a head of a query reads.
-double meanKeys(const Selection &selection) {
-  auto [batches, queries, keys, heads] = selection.sizes();
-  int64_t groups = heads / selection.sharingHeads();
-  int64_t population = batches * queries * groups;
-  // A mask looks at every key of a row.
-  int64_t samples = std::min(population, std::clamp<int64_t>((1 << 27) / keys, 256, 16384));
-
+double meanKeys(Environment &environment, mlir::Value keys, const Pattern::Sizes &sizes) {
+  int64_t population = sizes.batches * sizes.queries;
+  if (population == 0 || sizes.keys == 0)
+    return 0;
+  RowProgram steps(environment);
+  Pattern pattern(keys, sizes, steps);
+  int64_t groups = sizes.heads / pattern.sharingHeads();
+  int64_t samples = std::min(
+      population, std::max<int64_t>(affordableQueries(environment, keys, sizes.keys) / groups, 32));
+  std::vector<Row> rows;
+  for (int64_t sample = 0; sample < samples; ++sample) {
+    // An irregular place in each stretch, lest the samples keep step with blocks.
+    double stretch = double(population) / double(samples);
+    double offset = std::floor(std::fmod(double(sample) * std::numbers::phi, 1) * stretch);
+    int64_t number = std::min(int64_t(double(sample) * stretch + offset), population - 1);
+    rows.push_back({number / sizes.queries, number % sizes.queries});
+  }
   std::atomic<int64_t> pairs = 0;
-  onAllCores(samples, [&](WorkQueue &queue) {
-    while (std::optional<int64_t> sample = queue.next()) {
-      // An irregular place in each stretch, lest the samples keep step with blocks or heads.
-      double stretch = double(population) / double(samples);
-      double offset = std::floor(std::fmod(double(*sample) * std::numbers::phi, 1) * stretch);
-      int64_t number = std::min(int64_t(double(*sample) * stretch + offset), population - 1);
-      Row row{number / groups / queries, number / groups % queries};
-      Query query = selection.queryAt(row, number % groups * selection.sharingHeads());
-      int64_t own = 0;
-      for (auto [range, repeats] : selection.keysOf(query))
+  steps.run(rows, [&](int64_t, Row row, const RowValues &values) {
+    int64_t own = 0;
+    for (int64_t head = 0; head < sizes.heads; head += pattern.sharingHeads())
+      for (auto [range, repeats] : pattern.keysOf(pattern.queryAt(row, head, values)))
         own += (range.end - range.begin) * repeats;
-      pairs += own;
-    }
+    pairs += own;
   });
-  return double(pairs) / double(samples);
+  return double(pairs) / double(samples * groups);
+}
+
+/// The share of some scores that their most demanding reader needs.
+double neededShare(Environment &environment, mlir::Value scores) {
+  double share = 0;
+  for (mlir::Operation *user : scores.getUsers()) {
+    if (std::optional<ir::Selection> selection = ir::asSelection(user)) {
+      Pattern::Sizes sizes = Pattern::sizesOf(SelectionLayout(*selection, environment));
+      share = std::max(share, meanKeys(environment, selection->among, sizes) /
+                                  double(std::max<int64_t>(sizes.keys, 1)));
+    } else if (auto pool = llvm::dyn_cast<ir::PoolOp>(user)) {
+      share = std::max(share, neededShare(environment, pool.getResult()));
+    } else {
+      return 1;
+    }
+  }
+  return share;
+}
+
+double operationsOf(ir::AttendOp attend, Environment &environment) {
+  int64_t widths =
+      environment.shapeOf(attend.getQuery()).back() + environment.shapeOf(attend.getOut()).back();
+  double pairs = 0;
+  for (const ir::KeySource &source : ir::sourcesOf(attend)) {
+    Pattern::Sizes sizes = Pattern::sizesOf(attend, source.key, environment);
+    pairs += meanKeys(environment, source.pattern, sizes) *
+             double(sizes.batches * sizes.queries * sizes.heads);
+  }
+  return 2 * pairs * double(widths);
+}
+
+double operationsOf(ir::ScoreOp score, Environment &environment) {
+  double products =
+      neededShare(environment, score.getResult()) * double(environment.shapeOf(score.getKey())[1]);
+  for (int64_t size : environment.shapeOf(score.getQuery()))
+    products *= double(size);
+  return 2 * products;
 }
 
 } // namespace
 
 double estimateOperations(const ParsedProgram &program, const HostProblem &problem) {
   Environment environment(program, problem);
+  llvm::SetVector<mlir::Value> live = dependenciesOf(environment.program().returnOp().getOutputs());
   double operations = 0;
-  for (auto attend : environment.program().block().getOps<ir::AttendOp>()) {
-    Selection selection(attend, environment);
-    auto [batches, queries, keys, heads] = selection.sizes();
-    if (attend->use_empty() || batches == 0 || queries == 0 || keys == 0)
+  for (mlir::Operation &op : environment.program().block()) {
+    if (llvm::none_of(op.getResults(), [&](mlir::Value result) { return live.contains(result); }))
       continue;
-    int64_t widths =
-        environment.shapeOf(attend.getQuery()).back() + environment.shapeOf(attend.getOut()).back();
-    operations += 2 * meanKeys(selection) * double(batches * queries * heads) * double(widths);
+    if (auto attend = llvm::dyn_cast<ir::AttendOp>(op))
+      operations += operationsOf(attend, environment);
+    else if (auto score = llvm::dyn_cast<ir::ScoreOp>(op))
+      operations += operationsOf(score, environment);
   }
   return operations;
+}
+
+double estimateRowCost(const ParsedProgram &program, const HostProblem &problem) {
+  Environment environment(program, problem);
+  // Masks cost less than the dense attention that they are counted with.
+  return costOfRow(environment, environment.program().returnOp().getOutputs(), /*keys=*/0);
 }
 
 } // namespace sparse_attn

@@ -5,7 +5,11 @@
 namespace sparse_attn {
 
 /// The floating-point operations of the pairs that the patterns keep: `2 * (D + Dv)` for each key
-/// of each head of each query. Exact for a small problem, and from evenly spread rows otherwise.
+/// of each head of each query, and `2 * D` for each such pair of a score that is a candidate or is
+/// returned. Exact for a small problem, and from evenly spread rows otherwise.
 double estimateOperations(const ParsedProgram &program, const HostProblem &problem);
+
+/// At most how many products the interpreter takes for one row of all outputs.
+double estimateRowCost(const ParsedProgram &program, const HostProblem &problem);
 
 } // namespace sparse_attn

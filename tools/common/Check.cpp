@@ -1,5 +1,7 @@
 #include "tools/common/Check.h"
 
+#include "compiler/Interpreter/Reference.h"
+#include "compiler/Interpreter/Work.h"
 #include "support/Floats.h"
 #include "support/Parallel.h"
 #include "tools/common/Comparison.h"
@@ -8,53 +10,57 @@
 
 #include <cmath>
 #include <numbers>
-#include <set>
 
 namespace sparse_attn::tools {
 namespace {
 
-/// Batches and queries.
-using RowSet = std::set<std::pair<int64_t, int64_t>>;
+using Role = Signature::Role;
 
 /// An output as rows: one for each query of each batch.
 class Rows {
 public:
-  explicit Rows(const HostTensor &tensor) : tensor(tensor) {}
+  Rows(const Job &job, size_t number)
+      : tensor(job.outputs()[number]),
+        axes(rowAxes(tensor.shape().size(), job.program().signature.outputs[number].role)) {}
 
-  int64_t count() const { return tensor.elements() ? tensor.shape()[0] * queries() : 0; }
-  int64_t queries() const { return tensor.shape()[1]; }
-  int64_t width() const { return tensor.view().strides[1]; }
-  RowSet::value_type at(int64_t number) const { return {number / queries(), number % queries()}; }
+  int64_t count() const { return tensor.elements() ? tensor.elements() / width() : 0; }
+  int64_t queries() const { return tensor.shape()[axes - 1]; }
+  int64_t width() const { return tensor.view().strides[axes - 1]; }
+  Row at(int64_t number) const { return {number / queries(), number % queries()}; }
   std::optional<int64_t> numberOf(Row row) const {
-    if (count() == 0 || row.batch >= tensor.shape()[0] || row.query >= queries())
-      return std::nullopt;
-    return row.batch * queries() + row.query;
+    int64_t number = row.batch * queries() + row.query;
+    return row.query < queries() && number < count() ? std::optional(number) : std::nullopt;
   }
   double element(int64_t number, int64_t column) const {
     return loadElement(tensor.data<std::byte>() +
                            (number * width() + column) * byteWidth(tensor.type()),
                        tensor.type());
   }
+  /// Whether it holds what HostTensor::poison leaves.
+  bool isSuspect(int64_t number) const {
+    for (int64_t column = 0; column < width(); ++column)
+      if (double value = element(number, column); std::isnan(value) || value == INT32_MIN)
+        return true;
+    return false;
+  }
 
 private:
   const HostTensor &tensor;
+  size_t axes;
 };
 
 /// As many rows as the reference computes in a few seconds if each reads every key.
 int64_t affordableRows(const Job &job) {
   constexpr double maxProducts = 4e9;
   constexpr double maxElements = 1 << 24;
-  double keys = 1;
-  for (const HostTensor &input : job.inputs())
-    if (input.shape().size() > 2)
-      keys = std::max(keys, double(input.shape()[1]));
   double width = 1;
-  for (const HostTensor &output : job.outputs())
-    width += double(Rows(output).width());
-  return std::max<int64_t>(32, int64_t(std::min(maxProducts / keys, maxElements) / width));
+  for (size_t i = 0; i < job.outputs().size(); ++i)
+    width += double(Rows(job, i).width());
+  double cost = estimateRowCost(job.program(), job.hostProblem());
+  return std::max<int64_t>(32, int64_t(std::min(maxProducts / cost, maxElements / width)));
 }
 
-void addSample(const Rows &rows, int64_t budget, RowSet &chosen) {
+void addSample(const Rows &rows, int64_t budget, std::set<Row> &chosen) {
   int64_t count = rows.count();
   if (count <= budget) {
     for (int64_t number = 0; number < count; ++number)
@@ -68,14 +74,12 @@ void addSample(const Rows &rows, int64_t budget, RowSet &chosen) {
     chosen.insert(rows.at(int64_t(std::fmod(double(i) * std::numbers::phi, 1) * double(count))));
 }
 
-/// A row that no kernel wrote is NaN, and must not slip between the samples.
-void addRowsWithNaN(const Rows &rows, int64_t budget, RowSet &chosen) {
+/// A row that no kernel wrote must not slip between the samples.
+void addSuspectRows(const Rows &rows, int64_t budget, std::set<Row> &chosen) {
   std::vector<char> suspect(rows.count());
   onAllCores(rows.count(), [&](WorkQueue &queue) {
     while (std::optional<int64_t> number = queue.next())
-      for (int64_t column = 0; column < rows.width() && !suspect[*number]; ++column)
-        if (std::isnan(rows.element(*number, column)))
-          suspect[*number] = 1;
+      suspect[*number] = char(rows.isSuspect(*number));
   });
   for (int64_t number = 0; number < rows.count() && budget > 0; ++number)
     if (suspect[number] && chosen.insert(rows.at(number)).second)
@@ -84,50 +88,122 @@ void addRowsWithNaN(const Rows &rows, int64_t budget, RowSet &chosen) {
 
 std::vector<Row> chooseRows(const Job &job) {
   int64_t budget = affordableRows(job);
-  RowSet chosen;
-  for (const HostTensor &output : job.outputs()) {
-    addSample(Rows(output), budget, chosen);
-    addRowsWithNaN(Rows(output), budget, chosen);
+  std::set<Row> chosen;
+  for (size_t i = 0; i < job.outputs().size(); ++i) {
+    addSample(Rows(job, i), budget, chosen);
+    addSuspectRows(Rows(job, i), budget, chosen);
   }
-  std::vector<Row> rows;
-  for (auto [batch, query] : chosen)
-    rows.push_back({batch, query});
-  return rows;
+  return {chosen.begin(), chosen.end()};
 }
 
-/// Of the results of attend and merge, only this one has a type of its own.
-bool isLogSumExp(const Signature::Tensor &output) {
-  return output.type == ElementType::F32 && output.shape.size() == 3;
-}
+class Checker {
+public:
+  explicit Checker(const Job &job)
+      : job(job), chosen(chooseRows(job)),
+        reference(interpretRows(job.program(), job.hostProblem(), chosen, job.problem().outputs)) {}
+
+  /// Returns what failed.
+  std::vector<std::string> check(std::FILE *report) {
+    std::vector<std::string> wrong;
+    auto print = [&](const std::string &subject, const std::string &text, bool passed) {
+      fmt::print(report, "check {}: {}: {}\n", subject, text, passed ? "ok" : "FAILED");
+      if (!passed)
+        wrong.push_back(subject);
+    };
+    for (size_t i = 0; i < job.outputs().size(); ++i)
+      findExcusedRows(i);
+    for (size_t i = 0; i < job.outputs().size(); ++i) {
+      std::vector<double> actual, expected;
+      int64_t compared = 0;
+      forEachRow(i, [&](Row row, int64_t number, std::span<const double> right) {
+        if (excused.contains(row))
+          return;
+        ++compared;
+        append(Rows(job, i), number, actual);
+        expected.insert(expected.end(), right.begin(), right.end());
+      });
+      Comparison result = withFindings(compare(i, actual, expected), reference.lists[i]);
+      print(job.outputs()[i].name(),
+            fmt::format("{}, {} of {} rows", result.text, compared, Rows(job, i).count()),
+            result.passed);
+    }
+    // Rounding seldom tips a cut. If most rows differ, it is no explanation.
+    if (!excused.empty())
+      print("hidden selections",
+            fmt::format("left out {} of {} rows (limit half) that differ and have a cut within "
+                        "rounding; return the list to check them",
+                        excused.size(), chosen.size()),
+            2 * excused.size() <= chosen.size());
+    return wrong;
+  }
+
+private:
+  /// Calls `visit(row, number, expected)` for each chosen row that the output has.
+  template <typename Visit>
+  void forEachRow(size_t output, const Visit &visit) const {
+    Rows rows(job, output);
+    std::span<const double> rest = reference.outputs[output];
+    for (Row row : chosen) {
+      if (std::optional<int64_t> number = rows.numberOf(row)) {
+        visit(row, *number, rest.first(rows.width()));
+        rest = rest.subspan(rows.width());
+      }
+    }
+  }
+
+  static void append(const Rows &rows, int64_t number, std::vector<double> &elements) {
+    for (int64_t column = 0; column < rows.width(); ++column)
+      elements.push_back(rows.element(number, column));
+  }
+
+  Comparison compare(size_t output, std::span<const double> actual,
+                     std::span<const double> expected) const {
+    Role role = job.program().signature.outputs[output].role;
+    if (role == Role::Indices || role == Role::Counts)
+      return compareIntegers(actual, expected);
+    // A program of f32 scores alone has no float type of its own.
+    const std::vector<Signature::Tensor> &inputs = job.program().signature.inputs;
+    bool hasFloats = std::ranges::any_of(inputs, [](auto &input) { return !input.type; });
+    return (role == Role::LogSumExp ? compareLogSumExp : compareValues)(
+        actual, expected, hasFloats ? job.problem().floatType : ElementType::F32);
+  }
+
+  static Comparison withFindings(Comparison form, const Reference::ListFindings &findings) {
+    if (!findings.faults.empty()) {
+      const auto &[row, fault] = *findings.faults.begin();
+      return {false, fmt::format("{} wrong selections (batch {}, query {}: {})",
+                                 findings.faults.size(), row.batch, row.query, fault)};
+    }
+    if (form.passed && findings.otherEntries > 0)
+      form.text +=
+          fmt::format(" but for {} entries within rounding of the cut", findings.otherEntries);
+    return form;
+  }
+
+  /// Nothing tells what a selection that is not returned chose. A row may differ if rounding could
+  /// have changed that, but must have been written.
+  void findExcusedRows(size_t output) {
+    Rows rows(job, output);
+    forEachRow(output, [&](Row row, int64_t number, std::span<const double> expected) {
+      if (!reference.openRows.contains(row) || rows.isSuspect(number))
+        return;
+      std::vector<double> actual;
+      append(rows, number, actual);
+      if (!compare(output, actual, expected).passed)
+        excused.insert(row);
+    });
+  }
+
+  const Job &job;
+  std::vector<Row> chosen;
+  Reference reference;
+  std::set<Row> excused;
+};
 
 } // namespace
 
 void checkOutputs(const Job &job, std::FILE *report) {
-  std::vector<Row> chosen = chooseRows(job);
-  std::vector<std::vector<double>> reference =
-      interpretRows(job.program(), job.hostProblem(), chosen);
-
-  std::vector<std::string> wrong;
-  for (size_t i = 0; i < reference.size(); ++i) {
-    const Signature::Tensor &output = job.program().signature.outputs[i];
-    Rows rows(job.outputs()[i]);
-    std::vector<double> actual;
-    int64_t compared = 0;
-    for (Row row : chosen) {
-      if (std::optional<int64_t> number = rows.numberOf(row)) {
-        ++compared;
-        for (int64_t column = 0; column < rows.width(); ++column)
-          actual.push_back(rows.element(*number, column));
-      }
-    }
-    auto compare = isLogSumExp(output) ? compareLogSumExp : compareValues;
-    Comparison result = compare(actual, reference[i], job.problem().floatType);
-    fmt::print(report, "check {}: {}, {} of {} rows: {}\n", output.name, result.text, compared,
-               rows.count(), result.passed ? "ok" : "FAILED");
-    if (!result.passed)
-      wrong.push_back(output.name);
-  }
-  if (!wrong.empty())
+  if (std::vector<std::string> wrong = Checker(job).check(report); !wrong.empty())
     throw std::runtime_error(fmt::format("the check failed for {}", fmt::join(wrong, ", ")));
 }
 

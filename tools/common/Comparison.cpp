@@ -67,4 +67,16 @@ Comparison compareLogSumExp(std::span<const double> actual, std::span<const doub
   return judge("largest", worst, bound, mismatches);
 }
 
+Comparison compareIntegers(std::span<const double> actual, std::span<const double> reference) {
+  int64_t count = 0;
+  size_t first = 0;
+  for (size_t i = 0; i < actual.size(); ++i)
+    if (actual[i] != reference[i])
+      first = count++ ? first : i;
+  if (count == 0)
+    return {true, "equal"};
+  return {false, fmt::format("{} of {} elements differ (expected {:.0f}, got {:.0f})", count,
+                             actual.size(), reference[first], actual[first])};
+}
+
 } // namespace sparse_attn::tools

@@ -25,4 +25,7 @@ Comparison compareValues(std::span<const double> actual, std::span<const double>
 Comparison compareLogSumExp(std::span<const double> actual, std::span<const double> reference,
                             ElementType floatType);
 
+/// Every element must be equal.
+Comparison compareIntegers(std::span<const double> actual, std::span<const double> reference);
+
 } // namespace sparse_attn::tools

@@ -57,18 +57,11 @@ double referenceBytes(const Problem &problem) {
   constexpr double rowsHeld = 32;
   constexpr double timesHeld = 4;
   double elements = 0;
-  for (const TensorView &output : problem.outputs)
-    elements += std::min(double(output.sizes[0]) * double(output.sizes[1]), rowsHeld) *
-                double(output.strides[1]);
+  for (const TensorView &output : problem.outputs) {
+    double all = double(contiguousBytes(output)) / byteWidth(output.type);
+    elements += std::min(all, rowsHeld * double(output.strides[std::min(output.rank, 2) - 1]));
+  }
   return elements * timesHeld * sizeof(double);
-}
-
-std::vector<HostTensor> allocateAll(std::span<const Signature::Tensor> declared,
-                                    std::span<TensorView> views) {
-  std::vector<HostTensor> tensors;
-  for (size_t i = 0; i < views.size(); ++i)
-    views[i] = tensors.emplace_back(declared[i].name, views[i]).view();
-  return tensors;
 }
 
 } // namespace
@@ -117,18 +110,35 @@ void Job::load(int copies) {
       bytes += double(contiguousBytes(view));
   requireHostMemory(bytes * copies + referenceBytes(bound));
 
-  inputTensors = allocateAll(parsed.signature.inputs, bound.inputs);
-  outputTensors = allocateAll(parsed.signature.outputs, bound.outputs);
-  for (size_t i = 0; i < inputTensors.size(); ++i) {
-    const Signature::Tensor &declared = parsed.signature.inputs[i];
-    if (file)
-      file->read(inputTensors[i], overflowRule(declared.content));
-    else
-      fillRandom(inputTensors[i], declared.content,
-                 declared.contentLimit.evaluateInteger(bound.symbols));
+  inputTensors.clear();
+  outputTensors.clear();
+  for (size_t i = 0; i < bound.inputs.size(); ++i)
+    inputTensors.push_back(loadInput(i));
+  for (size_t i = 0; i < bound.outputs.size(); ++i) {
+    outputTensors.emplace_back(parsed.signature.outputs[i].name, bound.outputs[i]).poison();
+    bound.outputs[i] = outputTensors.back().view();
   }
-  for (const HostTensor &output : outputTensors)
-    output.poison();
+}
+
+void Job::loadInputs(const std::vector<bool> &wanted) {
+  double bytes = 0;
+  for (size_t i = 0; i < wanted.size(); ++i)
+    bytes += wanted[i] ? double(contiguousBytes(bound.inputs[i])) : 0;
+  requireHostMemory(bytes);
+  for (size_t i = 0; i < wanted.size(); ++i)
+    if (wanted[i])
+      inputTensors.push_back(loadInput(i));
+}
+
+HostTensor Job::loadInput(size_t number) {
+  const Signature::Tensor &declared = parsed.signature.inputs[number];
+  HostTensor tensor(declared.name, bound.inputs[number]);
+  bound.inputs[number] = tensor.view();
+  if (file)
+    file->read(tensor, overflowRule(declared.content));
+  else
+    fillRandom(tensor, declared.content, declared.contentLimit.evaluateInteger(bound.symbols));
+  return tensor;
 }
 
 std::string Job::describe() const {

@@ -21,6 +21,8 @@ public:
   /// Reads or generates the inputs, and makes poisoned outputs. Refuses unless the host has room
   /// for so many copies of them.
   void load(int copies = 1);
+  /// Instead of `load`: only the inputs marked, and no outputs.
+  void loadInputs(const std::vector<bool> &wanted);
 
   const ParsedProgram &program() const { return parsed; }
   /// Once loaded, it holds the addresses of the tensors below.
@@ -33,6 +35,8 @@ public:
   std::string describe() const;
 
 private:
+  HostTensor loadInput(size_t number);
+
   ParsedProgram parsed;
   Problem bound;
   std::optional<SafetensorsReader> file;

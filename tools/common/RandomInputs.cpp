@@ -64,16 +64,37 @@ void fillEach(const HostTensor &tensor, const Draw &draw) {
 /// Picks from a table of normal samples: a logarithm for each element would take most of a
 /// benchmark's time.
 template <typename Bits>
-void fillNormal(const HostTensor &tensor) {
+void fillNormalBits(const HostTensor &tensor, double mean, double deviation) {
   constexpr size_t samples = 1 << 14;
   std::vector<Bits> table(samples);
   Random random(tensor.name(), -1);
   for (size_t i = 0; i < samples; i += 2) {
-    double sample = random.normal();
-    storeElement(&table[i], tensor.type(), sample);
-    storeElement(&table[i + 1], tensor.type(), -sample);
+    double sample = deviation * random.normal();
+    storeElement(&table[i], tensor.type(), mean + sample);
+    storeElement(&table[i + 1], tensor.type(), mean - sample);
   }
   fillEach<Bits>(tensor, [&](Random &random) { return table[random.bits() % samples]; });
+}
+
+void fillNormal(const HostTensor &tensor, double mean, double deviation) {
+  if (tensor.type() == ElementType::F32)
+    fillNormalBits<uint32_t>(tensor, mean, deviation);
+  else
+    fillNormalBits<uint16_t>(tensor, mean, deviation);
+}
+
+/// The usual angles, with the base 10000.
+void fillRotary(const HostTensor &tensor, bool sine) {
+  std::vector<double> frequencies(tensor.shape().back());
+  for (size_t i = 0; i < frequencies.size(); ++i)
+    frequencies[i] = std::pow(1e4, -double(i) / double(frequencies.size()));
+  auto fill = [&](Random &, int64_t position, std::span<float> pairs) {
+    for (size_t i = 0; i < pairs.size(); ++i) {
+      double angle = double(position) * frequencies[i];
+      pairs[i] = float(sine ? std::sin(angle) : std::cos(angle));
+    }
+  };
+  fillRuns<float>(tensor, std::ssize(frequencies), fill);
 }
 
 void fillLists(const HostTensor &tensor, int64_t keys) {
@@ -134,10 +155,12 @@ void fillRandom(const HostTensor &tensor, Signature::Content content, int64_t li
   if (tensor.elements() == 0)
     return;
   limit = std::clamp<int64_t>(limit, 0, INT32_MAX);
-  if (tensor.type() == ElementType::F32)
-    fillNormal<uint32_t>(tensor);
+  if (tensor.type() == ElementType::F32 && (content == RotaryCos || content == RotarySin))
+    fillRotary(tensor, content == RotarySin);
+  else if (content == NormWeights || content == NormOffsets)
+    fillNormal(tensor, content == NormWeights ? 1 : 0, 0.1);
   else if (isFloat(tensor.type()))
-    fillNormal<uint16_t>(tensor);
+    fillNormal(tensor, 0, 1);
   else if (tensor.type() == ElementType::Bool && content == Blocks)
     fillBlocks(tensor);
   else if (tensor.type() == ElementType::Bool)

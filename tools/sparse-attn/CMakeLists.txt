@@ -1,3 +1,4 @@
-add_executable(sparse-attn Bench.cpp Compile.cpp Doctor.cpp List.cpp Main.cpp Run.cpp)
+add_executable(sparse-attn
+  Bench.cpp Compile.cpp Doctor.cpp Drawing.cpp List.cpp Main.cpp Png.cpp Run.cpp Show.cpp)
 target_compile_definitions(sparse-attn PRIVATE SPARSE_ATTN_VERSION="${PROJECT_VERSION}")
-target_link_libraries(sparse-attn PRIVATE sparse_attn_tools)
+target_link_libraries(sparse-attn PRIVATE sparse_attn_tools ZLIB::ZLIB)

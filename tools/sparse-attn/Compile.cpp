@@ -1,9 +1,9 @@
-#include "runtime/CudaDevice.h"
 #include "runtime/Jit.h"
 #include "runtime/PtxasLog.h"
 #include "tools/common/DeviceJob.h"
 #include "tools/common/OutputFile.h"
 #include "tools/sparse-attn/Commands.h"
+#include "tools/sparse-attn/Gpu.h"
 
 #include <fmt/format.h>
 
@@ -11,15 +11,6 @@
 
 namespace sparse_attn::tools {
 namespace {
-
-std::string defaultArch() {
-  try {
-    if (std::vector<GpuInfo> gpus = listGpus(); !gpus.empty())
-      return archOf(gpus.front().major, gpus.front().minor);
-  } catch (const Failure &) { // NOLINT(bugprone-empty-catch): compiling needs no GPU.
-  }
-  return "sm_90a";
-}
 
 /// The cache keeps no IR, so the passes run again.
 std::string tileProgram(const ParsedProgram &program, const Specialization &specialization) {
@@ -58,8 +49,7 @@ int compile(const Arguments &arguments) {
     requireWritable(path);
 
   Specialization specialization =
-      specializationOf(job.program().signature, job.problem(),
-                       arguments.has("--arch") ? *arguments.value("--arch") : defaultArch());
+      specializationOf(job.program().signature, job.problem(), chooseArch(arguments));
   std::shared_ptr<const Plan> plan = Jit::global().plan(job.program(), specialization);
   printRemarks(*plan);
   Binary binary;
@@ -91,7 +81,7 @@ Command compileCommand() {
   return {"compile", "PROGRAM", "Writes the kernels that a problem launches. Needs no GPU.",
           withProblemOptions({
               {"--emit", "tile|cuda|ptx|cubin", "what to write (default: cuda)"},
-              {"--arch", "ARCH", "such as sm_80 (default: the GPU's, or sm_90a)"},
+              archOption(),
               {"-o", "FILE", "where to write it (default: standard output)"},
               {"--strict", "", "fails on a ptxas C75xx line, or a spill in a tuned kernel"},
           }),

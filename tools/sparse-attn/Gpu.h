@@ -2,6 +2,8 @@
 
 #include "runtime/CudaDevice.h"
 #include "runtime/Nvrtc.h"
+#include "support/Error.h"
+#include "tools/common/CommandLine.h"
 
 namespace sparse_attn::tools {
 
@@ -14,6 +16,21 @@ inline CudaDevice &openGpu() {
 
 inline std::string describeGpu(const CudaDevice &gpu) {
   return "cuda (" + gpu.info().name + ", " + gpu.arch() + ")";
+}
+
+inline Option archOption() {
+  return {"--arch", "ARCH", "such as sm_80 (default: the GPU's, or sm_90a)"};
+}
+
+inline std::string chooseArch(const Arguments &arguments) {
+  if (std::optional<std::string> arch = arguments.value("--arch"))
+    return *arch;
+  try {
+    if (std::vector<GpuInfo> gpus = listGpus(); !gpus.empty())
+      return archOf(gpus.front().major, gpus.front().minor);
+  } catch (const Failure &) { // NOLINT(bugprone-empty-catch): compiling needs no GPU.
+  }
+  return "sm_90a";
 }
 
 } // namespace sparse_attn::tools

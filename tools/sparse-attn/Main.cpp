@@ -32,8 +32,8 @@ Command topLevel(std::span<const Command> commands) {
 } // namespace
 
 int main(int argc, char **argv) {
-  const std::array commands = {runCommand(), compileCommand(), benchCommand(), listCommand(),
-                               doctorCommand()};
+  const std::array commands = {runCommand(),  compileCommand(), benchCommand(),
+                               showCommand(), listCommand(),    doctorCommand()};
   const std::vector<std::string> line(argv + 1, argv + argc);
   std::span words(line);
   for (const Command &command : commands)

@@ -1,0 +1,46 @@
+#pragma once
+
+#include "compiler/Compiler.h"
+
+#include <algorithm>
+#include <set>
+
+namespace sparse_attn {
+
+/// A query. The batch is 0 for a tensor that has no such axis.
+struct Row {
+  int64_t batch = 0;
+  int64_t query = 0;
+
+  auto operator<=>(const Row &) const = default;
+};
+
+/// How many leading axes of a tensor name its rows: 2, or 1 if it has no batch axis.
+inline size_t rowAxes(size_t rank, Signature::Role role) {
+  return std::min<size_t>(role == Signature::Role::Counts ? rank : rank - 1, 2);
+}
+
+/// What some rows of a program's results should be.
+struct Reference {
+  struct ListFindings {
+    /// Chosen entries that the interpreter would not choose.
+    int64_t otherEntries = 0;
+    /// The rows for which rounding does not explain that, and why.
+    std::map<Row, std::string> faults;
+  };
+
+  /// For each output, its rows' unrounded elements one after another. An output that is too short
+  /// to have a row leaves it out.
+  std::vector<std::vector<double>> outputs;
+  /// For each output. Only lists have any.
+  std::vector<ListFindings> lists;
+  /// The rows in which rounding could change a selection that is not returned.
+  std::set<Row> openRows;
+};
+
+/// `results` are the outputs under test. Where they list a selection, that list is judged and then
+/// taken for the interpreter's own, so that all else is computed from equal lists.
+Reference interpretRows(const ParsedProgram &program, const HostProblem &problem,
+                        std::span<const Row> rows, std::span<const TensorView> results);
+
+} // namespace sparse_attn
