@@ -1,4 +1,5 @@
 #include "compiler/Passes.h"
+#include "dialect/SparseAttn/Selections.h"
 #include "dialect/SparseAttn/Shapes.h"
 #include "support/Error.h"
 
@@ -78,12 +79,17 @@ Specialization complete(const Signature &signature, Specialization request) {
 
 void apply(ir::ProgramOp program, const Specialization &specialization) {
   // Buckets go by their text, which substitution changes.
+  auto isSet = [&](const Expr &bucket) {
+    const auto found = specialization.buckets.find(bucket.str());
+    return found == specialization.buckets.end() ? bucket.constantInteger() == 1
+                                                 : found->second == 1;
+  };
   for (auto attend : program.getOps<ir::AttendOp>()) {
-    if (std::optional<Expr> bucket = ir::scaleBucket(attend)) {
-      const auto found = specialization.buckets.find(bucket->str());
-      attend.setPositiveScale(found == specialization.buckets.end() ? bucket->constantInteger() == 1
-                                                                    : found->second == 1);
-    }
+    attend.setPositiveScale(isSet(ir::scaleBucket(attend).value_or(0)));
+    const auto sources = ir::sourcesOf(attend);
+    attend.setMaskedTiles(isSet(ir::maskedTilesBucket(attend, sources.front())));
+    attend.setAlsoMaskedTiles(sources.size() > 1 &&
+                              isSet(ir::maskedTilesBucket(attend, sources.back())));
   }
   program.setSpecializedAttr(ir::SpecializationAttr::from(program.getContext(), specialization));
 

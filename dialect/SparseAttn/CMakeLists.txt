@@ -6,8 +6,9 @@ tablegen(sparse_attn_dialect_inc Ops.td
   Ops.h.inc -gen-op-decls Ops.cpp.inc -gen-op-defs)
 
 add_library(sparse_attn_dialect STATIC
-  Canonicalize.cpp Dialect.cpp Ops.cpp Program.cpp ScalarRegions.cpp Selections.cpp
-  ShapeRules.cpp Shapes.cpp SignatureBuilder.cpp Syntax.cpp)
+  Canonicalize.cpp Dialect.cpp Ops.cpp PatternRules.cpp Program.cpp RowRules.cpp
+  ScalarRegions.cpp SelectionRules.cpp Selections.cpp ShapeRules.cpp Shapes.cpp
+  SignatureBuilder.cpp Syntax.cpp)
 use_mlir(sparse_attn_dialect)
 add_dependencies(sparse_attn_dialect sparse_attn_dialect_inc)
 target_link_libraries(sparse_attn_dialect PUBLIC sparse_attn_support)

@@ -17,6 +17,8 @@ constexpr int patternOps = 64;
 constexpr int rangesBesideLists = 4;
 
 constexpr int64_t headSize = 1024;
+/// The heads that one score sums over.
+constexpr int64_t scoreHeads = 128;
 /// Batches, lengths, head counts, list widths and block sizes. The difference of two positions
 /// then fits in i32.
 constexpr int64_t extent = int64_t{1} << 30;

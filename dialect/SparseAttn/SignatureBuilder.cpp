@@ -27,6 +27,8 @@ SignatureBuilder::SignatureBuilder(ProgramOp program) : program(program), curren
   for (auto parameter : program.getParams().getAsRange<SymbolAttr>())
     declare(parameter, signature.parameters);
   checkInputs();
+  for (RequirementAttr requirement : program.requirements())
+    declare(requirement);
   if (program.getSpecializedAttr())
     for (const auto &[name, value] : program.specialization().symbols)
       compiled.insert(name);
@@ -45,6 +47,19 @@ void SignatureBuilder::declare(SymbolAttr symbol, std::vector<Signature::Symbol>
   }
   symbolIsReal[name] = symbol.getReal();
   list.push_back({name, symbol.getReal(), defaultValue, false});
+}
+
+void SignatureBuilder::declare(RequirementAttr requirement) {
+  Expr left = requirement.getLeft().getValue(), right = requirement.getRight().getValue();
+  checkNumber(left, "a requirement");
+  checkNumber(right, "a requirement");
+  const StringRef relation = requirement.getRelation();
+  if (relation.starts_with(">"))
+    std::swap(left, right);
+  Expr condition = relation.ends_with("=") ? atMost(left, right) : less(left, right);
+  if (relation == "==")
+    condition = condition * atMost(right, left);
+  require(condition, requirement.getMessage().str());
 }
 
 void SignatureBuilder::checkInputs() {
@@ -128,13 +143,20 @@ void SignatureBuilder::requireBetween(const Expr &value, const std::string &what
 }
 
 void SignatureBuilder::requireDivides(const Expr &divisor, const std::string &what,
-                                      const Expr &heads) {
-  const std::string message =
-      shown(what, divisor) + " must divide " + shown("the query heads", heads);
-  if (divisor == heads || divisor.constantInteger() == 1)
+                                      const Expr &whole, const std::string &reference) {
+  const std::string message = shown(what, divisor) + " must divide " + shown(reference, whole);
+  if (divisor == whole || divisor.constantInteger() == 1)
     return;
   require(less(0, divisor), message);
-  require(less(Expr::apply(Expr::Kind::Mod, {heads, max(divisor, 1)}), 1), message);
+  require(less(Expr::apply(Expr::Kind::Mod, {whole, max(divisor, 1)}), 1), message);
+}
+
+void SignatureBuilder::requireExact(const Expr &expr, const std::string &what) {
+  for (const Expr &operand : expr.operands())
+    requireExact(operand, what);
+  if (expr.kind() == Expr::Kind::Div && !isReal(expr, what))
+    requireDivides(expr.operands()[1], "in " + what + ", the divisor", expr.operands()[0],
+                   "the dividend");
 }
 
 void SignatureBuilder::requireFinite(const Expr &value, const std::string &what) {

@@ -27,7 +27,10 @@ public:
                     const std::string &reference);
   void requireBetween(const Expr &value, const std::string &what, const Expr &low,
                       const Expr &high);
-  void requireDivides(const Expr &divisor, const std::string &what, const Expr &heads);
+  void requireDivides(const Expr &divisor, const std::string &what, const Expr &whole,
+                      const std::string &reference);
+  /// Makes each `/` of two integers in `expr` a requirement, so that the refusal names both.
+  void requireExact(const Expr &expr, const std::string &what);
   void requireFinite(const Expr &value, const std::string &what);
   void require(const Expr &condition, const std::string &message);
 
@@ -42,6 +45,7 @@ public:
 private:
   void declare(SymbolAttr symbol, std::vector<Signature::Symbol> &list);
   void checkInputs();
+  void declare(RequirementAttr requirement);
   /// Also checks the expression.
   bool isReal(const Expr &expr, const std::string &what);
   Signature::Tensor describe(mlir::Value tensor);

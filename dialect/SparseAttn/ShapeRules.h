@@ -1,0 +1,103 @@
+#pragma once
+
+#include "dialect/SparseAttn/Selections.h"
+#include "dialect/SparseAttn/SignatureBuilder.h"
+
+namespace sparse_attn::ir {
+
+/// What each op demands of its tensors and expressions. Checks the ops in order, and stops at the
+/// first error, so a rule may trust the ops before its own.
+class ShapeRules {
+public:
+  explicit ShapeRules(ProgramOp program);
+
+  SignatureBuilder builder;
+
+private:
+  using Content = Signature::Content;
+
+  /// A tensor in one role of an op.
+  struct Operand : TensorInfo {
+    Operand(mlir::Value tensor, llvm::StringRef role);
+    std::string name;
+  };
+
+  /// The sizes that an attend or a selection gives its pattern.
+  struct Problem {
+    /// Starts with the axes B, S and H.
+    Operand query;
+    std::string keyName;
+    Expr tokens, stride, entries;
+    bool choosesCandidates = false;
+    /// The widths of the lists met so far, summed.
+    Expr listSlots = 0;
+    bool hasList = false;
+    bool hasUnion = false;
+  };
+
+  /// `layouts` are the allowed shapes, such as "[B, N]", and differ in rank.
+  bool expect(mlir::Value tensor, llvm::StringRef role, llvm::ArrayRef<llvm::StringRef> types,
+              llvm::ArrayRef<llvm::StringRef> layouts);
+  /// Axis `i` of `a` and axis `j` of `b` both are `what`.
+  void match(const std::string &what, const Operand &a, size_t i, const Operand &b, size_t j);
+  void checkExtent(const Expr &size, const std::string &what, int64_t least = 0);
+  /// An argument of an op that is a size, and is compiled in.
+  void checkCompiled(const Expr &size, const std::string &what, int64_t least);
+  void checkHeadSize(const Expr &size, const std::string &what);
+  /// Checks an axis whose entries are each shared by a group of query heads.
+  void checkHeadAxis(const Operand &tensor, size_t axis, const Operand &query);
+  /// Checks the axes B, S and H.
+  void checkRows(const Operand &rows);
+  void checkScale(std::optional<Expr> scale);
+  /// False if a type or a rank is wrong.
+  bool checkProducts(mlir::Value queries, mlir::Value keys);
+
+  void checkSource(AttendOp op, const KeySource &source);
+  void check(AttendOp op);
+  void check(MergeOp op);
+  /// The first is [B, S, H, Dv], and the others are that or [B, S, H].
+  void checkParts(mlir::ValueRange tensors);
+
+  void checkIndexCount(const Operand &tensor, size_t expected, size_t actual);
+  void check(ReadOp op);
+  void check(ContainsOp op);
+  void check(ValueOp op);
+
+  // PatternRules.cpp
+  void check(CausalOp op);
+  void check(TailOp op);
+  void check(WindowOp op);
+  void check(PrefixOp op);
+  void check(DocumentsOp op);
+  void check(BlocksOp op);
+  void check(IndicesOp op);
+  void check(ListedOp op);
+  void fit(mlir::Value pattern, Problem &problem);
+  void fitLeaf(PrefixOp op, Problem &problem);
+  void fitLeaf(DocumentsOp op, Problem &problem);
+  void fitLeaf(BlocksOp op, Problem &problem);
+  void fitLeaf(IndicesOp op, Problem &problem);
+  void fitLeaf(ExpandOp op, Problem &problem);
+  void fitLeaf(ChosenOp op, Problem &problem);
+  /// Each of the `k` chosen entries stands for `run` keys.
+  void fitSelection(mlir::Value scores, const Expr &k, const Expr &run, Problem &problem);
+
+  // RowRules.cpp. The first is false if the type or the rank is wrong.
+  bool checkRowInput(mlir::Value input, mlir::Value result);
+  void checkGateAndBias(PoolOp op);
+  void check(PoolOp op);
+  void check(RmsNormOp op);
+  void check(RopeOp op);
+  void check(GateOp op);
+
+  // SelectionRules.cpp. The first is false if the type or the rank is wrong.
+  bool checkScores(mlir::Value scores);
+  static Problem candidatesOf(mlir::Value scores);
+  void check(ScoreOp op);
+  void check(const Selection &selection);
+  void check(ListOp op);
+  void check(SelectOp op);
+  void check(TokenListOp op);
+};
+
+} // namespace sparse_attn::ir
