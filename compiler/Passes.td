@@ -22,11 +22,23 @@ def SpecializePass : Pass<"sparse-attn-specialize"> {
   ];
 }
 
+def LowerSelectionPass : Pass<"sparse-attn-lower-selection"> {
+  let summary = "Turn selections into ops that write tensors, and split second sources off";
+  let description = [{
+    Needs a specialised program. Leaves no `top_k`, `top_p`, `expand`, `list` or `also`.
+
+    A selection becomes a `select`, and its uses as a pattern become `chosen`. A `list` becomes the
+    results of the `select` itself, or a `token_list` if it expands them or adds a tail. An attend
+    with two sources becomes two attends and a `merge`, where the first takes the sinks.
+  }];
+}
+
 def PlanIterationPass : Pass<"sparse-attn-plan-iteration"> {
   let summary = "Give each attend its own pattern in a normal form";
   let description = [{
-    Needs a specialised program. Leaves `ranged` for a pattern without lists, `listed` for one with
-    lists, and no other pattern op.
+    Needs a specialised program with lowered selections. Leaves `ranged` for a pattern without
+    lists, `listed` for one with lists, and no other pattern op. A selection is a list, unless the
+    attend has `masked_tiles`: then it is a leftover that reads the bitmap.
 
     `intersect(causal, documents)` becomes the bounds [0, t + 1) and a leftover that compares two
     ids. `union(indices, window)` becomes the window's slots and then the list's, where an entry

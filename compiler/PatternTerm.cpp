@@ -24,7 +24,7 @@ Term join(Kind kind, ArrayRef<Term> parts) {
       result.parts.push_back(part);
   }
   const bool impliesStarted = llvm::any_of(result.parts, [](const Term &part) {
-    return part.kind == Kind::Causal || part.kind == Kind::Window;
+    return llvm::is_contained({Kind::Causal, Kind::Lagged, Kind::Window, Kind::Tail}, part.kind);
   });
   if (kind == Kind::And && impliesStarted)
     llvm::erase_if(result.parts, [](const Term &part) { return part.kind == Kind::Started; });
@@ -44,17 +44,22 @@ bool isUnbounded(const Term &term) {
     return llvm::all_of(term.parts, isUnbounded);
   if (term.kind == Kind::Or)
     return llvm::any_of(term.parts, isUnbounded);
-  return !llvm::is_contained({Kind::Never, Kind::Causal, Kind::Window, Kind::Prefix}, term.kind);
+  return !llvm::is_contained(
+      {Kind::Never, Kind::Causal, Kind::Lagged, Kind::Window, Kind::Tail, Kind::Prefix}, term.kind);
 }
 
 } // namespace
 
-Term Term::of(Value pattern) {
+Term Term::of(Value pattern, Kind selections) {
   if (!pattern)
     return {Kind::Always};
   Operation *op = pattern.getDefiningOp();
   return TypeSwitch<Operation *, Term>(op)
-      .Case([&](ir::CausalOp) { return Term{Kind::Causal, op}; })
+      .Case([&](ir::CausalOp causal) {
+        return Term{causal.getLag().value_or(0) == 0 ? Kind::Causal : Kind::Lagged, op};
+      })
+      .Case([&](ir::TailOp) { return Term{Kind::Tail, op}; })
+      .Case([&](ir::ChosenOp) { return Term{selections, op}; })
       .Case([&](ir::WindowOp) { return Term{Kind::Window, op}; })
       .Case([&](ir::PrefixOp) { return Term{Kind::Prefix, op}; })
       .Case([&](ir::MaskOp) { return Term{Kind::Mask, op}; })
@@ -65,7 +70,8 @@ Term Term::of(Value pattern) {
       })
       .Default([&](Operation *) {
         return join(isa<ir::UnionOp>(op) ? Kind::Or : Kind::And,
-                    llvm::map_to_vector<0>(op->getOperands(), of));
+                    llvm::map_to_vector<0>(op->getOperands(),
+                                           [&](Value part) { return of(part, selections); }));
       });
 }
 
@@ -85,9 +91,9 @@ std::vector<Term> Term::conjuncts() const {
   return kind == Kind::And ? parts : std::vector<Term>{*this};
 }
 
-Term Term::assuming(function_ref<std::optional<bool>(ir::IndicesOp)> decide) const {
+Term Term::assuming(function_ref<std::optional<bool>(Operation *)> decide) const {
   if (kind == Kind::List)
-    if (std::optional<bool> holds = decide(cast<ir::IndicesOp>(op)))
+    if (std::optional<bool> holds = decide(op))
       return {*holds ? Kind::Always : Kind::Never};
   if (parts.empty())
     return *this;
@@ -99,15 +105,15 @@ bool Term::isRange() const {
   if (kind == Kind::And)
     return llvm::all_of(parts, std::mem_fn(&Term::isRange));
   // Ranges that all start at 0, or that all end at the query, leave no gap.
-  return allLeavesAre(*this,
-                      {Kind::Never, Kind::Always, Kind::Causal, Kind::Prefix, Kind::Started}) ||
-         allLeavesAre(*this, {Kind::Causal, Kind::Window});
+  return allLeavesAre(*this, {Kind::Never, Kind::Always, Kind::Causal, Kind::Lagged, Kind::Prefix,
+                              Kind::Started}) ||
+         allLeavesAre(*this, {Kind::Causal, Kind::Window, Kind::Tail});
 }
 
 bool Term::isShort() const {
   if (kind == Kind::And)
     return llvm::any_of(parts, std::mem_fn(&Term::isShort));
-  return allLeavesAre(*this, {Kind::Window}) || allLeavesAre(*this, {Kind::Prefix});
+  return allLeavesAre(*this, {Kind::Window, Kind::Tail}) || allLeavesAre(*this, {Kind::Prefix});
 }
 
 std::vector<Term> Term::split() const {

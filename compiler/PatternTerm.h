@@ -11,19 +11,22 @@ struct Term {
     Never,
     Always,
     Causal,
+    Lagged, ///< `causal` with a lag.
     Window,
+    Tail,
     Prefix,
     Started,      ///< The query's position is not negative: one half of `documents`.
     SameDocument, ///< The other half.
     Mask,
     Blocks,
-    List,
+    List,   ///< `indices`, or a selection that is read as its list.
+    Bitmap, ///< A selection that is read as its bitmap.
     And,
     Or,
   };
 
-  /// A null pattern is all keys.
-  static Term of(mlir::Value pattern);
+  /// A null pattern is all keys. Selections become leaves of the kind `selections`.
+  static Term of(mlir::Value pattern, Kind selections = Kind::List);
   /// These flatten, and fold Never and Always.
   static Term allOf(llvm::ArrayRef<Term> parts);
   static Term anyOf(llvm::ArrayRef<Term> parts);
@@ -32,7 +35,7 @@ struct Term {
   std::vector<Term> leaves() const;
   std::vector<Term> conjuncts() const;
   /// The formula where `decide` fixes whether some of the lists hold the key.
-  Term assuming(llvm::function_ref<std::optional<bool>(ir::IndicesOp)> decide) const;
+  Term assuming(llvm::function_ref<std::optional<bool>(mlir::Operation *)> decide) const;
 
   /// Whether the keys are exactly those of the term's hull, for every query.
   bool isRange() const;

@@ -1,10 +1,7 @@
 #include "compiler/Passes.h"
 #include "compiler/PatternEmitter.h"
+#include "dialect/SparseAttn/Selections.h"
 #include "dialect/SparseAttn/Shapes.h"
-
-#include "mlir/IR/Dominance.h"
-#include "mlir/Transforms/CSE.h"
-#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
 #include <numeric>
 
@@ -20,24 +17,80 @@ namespace {
 using Kind = Term::Kind;
 using Predicate = arith::CmpIPredicate;
 
+bool isSelection(Operation *list) { return isa<ir::ChosenOp>(list); }
+
 bool hasList(const Term &term) {
   return llvm::any_of(term.leaves(), [](const Term &leaf) { return leaf.kind == Kind::List; });
 }
 
 Value planRanged(ir::AttendOp attend, const Term &pattern, OpBuilder &builder) {
   auto ranged = ir::RangedOp::create(builder, attend.getLoc());
-  PatternEmitter bounds(attend, ranged.getBounds(), /*hasHead=*/false, /*further=*/0);
-  const PatternEmitter::Range range = bounds.hull(pattern);
-  bounds.yield({range.lo, range.hi});
-
-  std::vector<Term> rest = pattern.conjuncts();
-  llvm::erase_if(rest, std::mem_fn(&Term::isRange));
-  if (!rest.empty()) {
-    PatternEmitter leftover(attend, ranged.getLeftover(), /*hasHead=*/true, /*further=*/1);
-    leftover.yield(leftover.holds(Term::allOf(rest), leftover.further(0)));
-  }
+  emitRange(Frame::of(attend), pattern, ranged.getBounds(), ranged.getLeftover());
   return ranged;
 }
+
+/// How many consecutive heads share an entry of a tensor whose head axis may be absent.
+int64_t groupSize(const Frame &frame, Value tensor, size_t axis) {
+  const std::vector<Expr> shape = ir::tensorInfo(tensor).shape;
+  return *frame.heads.constantInteger() / (shape.size() == 4 ? *shape[axis].constantInteger() : 1);
+}
+
+/// The union of a selection and a tail that all its candidates precede. No key is in both, and none
+/// lies past the query, which spares the tests of the general forms.
+struct ChosenThenTail {
+  static std::optional<ChosenThenTail> match(const Frame &frame, const Term &pattern) {
+    if (pattern.kind != Kind::Or || pattern.parts.size() != 2 || frame.stride != 1)
+      return std::nullopt;
+    const size_t tailAt = pattern.parts[0].kind == Kind::Tail ? 0 : 1;
+    auto tail = dyn_cast_or_null<ir::TailOp>(pattern.parts[tailAt].op);
+    auto chosen = dyn_cast_or_null<ir::ChosenOp>(pattern.parts[1 - tailAt].op);
+    if (!tail || !chosen || tail.getSize() != chosen.getRunAttr().getInt() ||
+        !ir::endsBeforeTail(chosen.getAmong(), tail))
+      return std::nullopt;
+    return ChosenThenTail{frame, chosen, tail};
+  }
+
+  Value planMasked(OpBuilder &builder, Location location) {
+    const Term bitmap{Kind::Bitmap, chosen}, recent{Kind::Tail, tail};
+    auto ranged = ir::RangedOp::create(builder, location);
+    PatternEmitter bounds(frame, ranged.getBounds(), /*hasHead=*/false, /*further=*/0);
+    bounds.yield({bounds.hull(Term::anyOf({bitmap, recent})).lo, bounds.hull(recent).hi});
+
+    PatternEmitter test(frame, ranged.getLeftover(), /*hasHead=*/true, /*further=*/1);
+    const Value marked = test.holds(bitmap, test.further(0));
+    const Value inTail = test.compare(Predicate::sge, test.further(0), test.tailStart(tail));
+    test.yield(test.make<arith::OrIOp>(marked, inTail));
+    return ranged;
+  }
+
+  /// The pools come first, which keeps them aligned with tiles of slots, and the tail takes the
+  /// place of the list's padding. With pools of 4 and the list [0, 2, -1], at position 13:
+  ///
+  ///     slot   0  1  2  3 | 4  5  6  7 |  8  9 10
+  ///     key    0  1  2  3 | 8  9 10 11 | 12 13  -
+  Value planGathered(OpBuilder &builder, Location location) {
+    auto listed = ir::ListedOp::create(builder, location, groupSize(frame, chosen.getList(), 2));
+    PatternEmitter count(frame, listed.getCount(), /*hasHead=*/true, /*further=*/0);
+    const PatternEmitter::Range recent = count.hull({Kind::Tail, tail});
+    const Value length = count.make<arith::SubIOp>(recent.hi, recent.lo);
+    count.yield(count.make<arith::AddIOp>(count.listLength(chosen), length));
+
+    PatternEmitter key(frame, listed.getKey(), /*hasHead=*/true, /*further=*/1);
+    const Value slot = key.further(0), start = key.tailStart(tail);
+    const Value shift = key.make<arith::SubIOp>(start, key.listLength(chosen));
+    const Value pooled = key.listEntry(chosen, slot);
+    const Value isPadding = key.compare(Predicate::slt, pooled, key.integer(0));
+    const Value found =
+        key.make<arith::SelectOp>(isPadding, key.make<arith::AddIOp>(slot, shift), pooled);
+    const Value isVisible = key.compare(Predicate::sle, found, key.queryPosition());
+    key.yield(key.make<arith::SelectOp>(isVisible, found, key.integer(-1)));
+    return listed;
+  }
+
+  Frame frame;
+  ir::ChosenOp chosen;
+  ir::TailOp tail;
+};
 
 /// Lays a pattern with lists out as slots: first the ranges that cover its list-free part, then
 /// each list. For `union(indices, window)` with a window of 3, at position 9:
@@ -46,20 +99,20 @@ Value planRanged(ir::AttendOp attend, const Term &pattern, OpBuilder &builder) {
 ///     key    7  8  9 | 2  8  2 -1
 ///     kept   y  y  y | y  n  y  -      8 counts once, in the window; 2 counts twice
 ///
-/// A slot keeps its key if that key is in the pattern and no earlier segment has it.
+/// A slot keeps its key if that key is in the pattern and no earlier segment has it. Selections are
+/// sets, so they come before the caller's lists, and keep the keys that need no help from those.
 class ListPlanner {
 public:
-  ListPlanner(ir::AttendOp attend, const Term &whole) : attend(attend) {
-    queryHeads = *ir::tensorInfo(attend.getQuery()).shape[2].constantInteger();
-    sharingHeads = queryHeads;
+  ListPlanner(ir::AttendOp attend, const Term &whole) : attend(attend), frame(Frame::of(attend)) {
+    sharingHeads = *frame.heads.constantInteger();
     for (const Term &leaf : whole.leaves()) {
       if (leaf.kind != Kind::List)
         continue;
-      auto list = cast<ir::IndicesOp>(leaf.op);
-      sharingHeads = std::gcd(sharingHeads, groupSize(list.getList(), /*axis=*/2));
+      Operation *list = leaf.op;
+      sharingHeads = std::gcd(sharingHeads, groupSize(frame, list->getOperand(0), /*axis=*/2));
       listOps.push_back(list);
       if (indexOf(list) == lists.size())
-        lists.push_back(list);
+        lists.insert(isSelection(list) ? llvm::find_if_not(lists, isSelection) : lists.end(), list);
     }
 
     // A list-free conjunct only removes keys, so it can wait for the leftover without taking the
@@ -69,8 +122,15 @@ public:
       (isShared(conjunct) || hasList(conjunct) ? early : late).push_back(conjunct);
     pattern = Term::allOf(early);
     perHead = Term::allOf(late);
-    listFree = pattern.assuming([](ir::IndicesOp) { return false; });
+    listFree = pattern.assuming([](Operation *) { return false; });
     ranges = listFree.split();
+
+    for (size_t list = 0; list < lists.size() && isSelection(lists[list]);) {
+      if (givenFirstList(list).kind == Kind::Never)
+        lists.erase(lists.begin() + list);
+      else
+        ++list;
+    }
     while (listSegments < lists.size() && givenFirstList(listSegments).kind != Kind::Never)
       ++listSegments;
   }
@@ -82,11 +142,11 @@ public:
                  "long run of keys one by one; intersect that part with a window or a prefix");
 
     auto listed = ir::ListedOp::create(builder, attend.getLoc(), sharingHeads);
-    PatternEmitter count(attend, listed.getCount(), /*hasHead=*/true, /*further=*/0);
+    PatternEmitter count(frame, listed.getCount(), /*hasHead=*/true, /*further=*/0);
     count.yield(layOut(count).starts.back());
 
     const bool shared = isShared(pattern);
-    PatternEmitter key(attend, listed.getKey(), /*hasHead=*/true, /*further=*/1);
+    PatternEmitter key(frame, listed.getKey(), /*hasHead=*/true, /*further=*/1);
     const Layout layout = layOut(key);
     Value found = keyAt(key, layout, key.further(0));
     if (shared) {
@@ -96,7 +156,7 @@ public:
     key.yield(found);
 
     if (!shared || perHead.kind != Kind::Always) {
-      PatternEmitter leftover(attend, listed.getLeftover(), /*hasHead=*/true, /*further=*/2);
+      PatternEmitter leftover(frame, listed.getLeftover(), /*hasHead=*/true, /*further=*/2);
       const Value slot = leftover.further(0), held = leftover.further(1);
       Value kept = leftover.holds(perHead, held);
       if (!shared)
@@ -113,34 +173,33 @@ private:
     SmallVector<Value> starts;
   };
 
-  /// How many consecutive heads share an entry of a tensor whose head axis may be absent.
-  int64_t groupSize(Value tensor, size_t axis) const {
-    const std::vector<Expr> shape = ir::tensorInfo(tensor).shape;
-    return shape.size() == 4 ? queryHeads / *shape[axis].constantInteger() : queryHeads;
-  }
-
   /// Whether the term is the same for all heads that share the lists.
   bool isShared(const Term &term) const {
     return sharingHeads == 1 || llvm::all_of(term.leaves(), [&](const Term &leaf) {
              if (leaf.kind == Kind::Mask)
                return cast<ir::MaskOp>(leaf.op).getPredicate().getArgument(1).use_empty();
+             if (leaf.kind == Kind::Bitmap)
+               return groupSize(frame, leaf.op->getOperand(0), 2) % sharingHeads == 0;
              return leaf.kind != Kind::Blocks ||
-                    groupSize(cast<ir::BlocksOp>(leaf.op).getTable(), 1) % sharingHeads == 0;
+                    groupSize(frame, cast<ir::BlocksOp>(leaf.op).getTable(), 1) % sharingHeads == 0;
            });
   }
 
   /// Ops with equal operands are one list.
-  size_t indexOf(ir::IndicesOp list) const {
+  size_t indexOf(Operation *list) const {
     return llvm::find_if(lists,
-                         [&](ir::IndicesOp other) {
+                         [&](Operation *other) {
                            return llvm::equal(other->getOperands(), list->getOperands());
                          }) -
            lists.begin();
   }
 
-  /// The pattern, for a key that list `first` holds and no earlier one does.
+  /// The pattern, for a key that list `first` holds and no earlier one of its kind does. For a
+  /// selection, the caller's lists are empty.
   Term givenFirstList(size_t first) const {
-    return pattern.assuming([&](ir::IndicesOp list) {
+    return pattern.assuming([&](Operation *list) {
+      if (isSelection(list) != isSelection(lists[first]))
+        return isSelection(list) ? std::nullopt : std::optional(false);
       return indexOf(list) > first ? std::nullopt : std::optional(indexOf(list) == first);
     });
   }
@@ -182,7 +241,7 @@ private:
 
   Value keeps(PatternEmitter &code, const Layout &layout, Value slot, Value key) const {
     const ArrayRef<Value> listStarts = ArrayRef(layout.starts).drop_front(ranges.size());
-    for (ir::IndicesOp list : listOps) {
+    for (Operation *list : listOps) {
       // Only the slots of other lists ask about this one.
       Value needed = code.compare(Predicate::sge, slot, listStarts.front());
       if (const size_t own = indexOf(list); own < listSegments)
@@ -199,49 +258,60 @@ private:
         return kept;
       }
       const size_t list = segment - ranges.size();
-      std::vector<Term> taken{listFree};
+      std::vector<Term> taken{pattern.assuming([&](Operation *other) {
+        return isSelection(other) && !isSelection(lists[list]) ? std::nullopt
+                                                               : std::optional(false);
+      })};
       for (size_t earlier = 0; earlier < list; ++earlier)
-        taken.push_back({Kind::List, ir::IndicesOp(lists[earlier])});
+        if (isSelection(lists[earlier]) == isSelection(lists[list]))
+          taken.push_back({Kind::List, lists[earlier]});
       const Value member = code.holds(givenFirstList(list), key);
       return code.both(member, code.negate(code.holds(Term::anyOf(taken), key)));
     });
   }
 
   ir::AttendOp attend;
-  int64_t queryHeads = 0;
+  Frame frame;
   int64_t sharingHeads = 0;
   /// The whole is `pattern and perHead`.
   Term pattern, perHead;
   /// `pattern` with empty lists, and the pieces of that.
   Term listFree;
   std::vector<Term> ranges;
-  SmallVector<ir::IndicesOp> listOps;
-  /// The distinct lists, from left to right.
-  SmallVector<ir::IndicesOp> lists;
+  SmallVector<Operation *> listOps;
+  /// The distinct selections that can add a key, then the distinct lists; each from left to right.
+  SmallVector<Operation *> lists;
   /// How many of them get slots. In `intersect(a, b)`, b adds no key and gets none.
   size_t listSegments = 0;
 };
 
+Value plan(ir::AttendOp attend, OpBuilder &builder) {
+  const bool masked = attend.getMaskedTiles();
+  const Term pattern = Term::of(attend.getPattern(), masked ? Kind::Bitmap : Kind::List);
+  if (auto simple = ChosenThenTail::match(Frame::of(attend), pattern))
+    return masked ? simple->planMasked(builder, attend.getLoc())
+                  : simple->planGathered(builder, attend.getLoc());
+  return hasList(pattern) ? ListPlanner(attend, pattern).plan(builder)
+                          : planRanged(attend, pattern, builder);
+}
+
 LogicalResult planProgram(ir::ProgramOp program) {
   if (!program.getSpecializedAttr())
     return program.emitError("planning needs a specialised program: run sparse-attn-specialize");
-  IRRewriter rewriter(program.getContext());
+  for (Operation &op : program.block())
+    if (auto attend = dyn_cast<ir::AttendOp>(op);
+        ir::asSelection(&op) || (attend && attend.getAlsoKey()))
+      return op.emitOpError("must be lowered before planning: run sparse-attn-lower-selection");
+
+  OpBuilder builder(program.getContext());
   for (auto attend : program.getOps<ir::AttendOp>()) {
     const Value given = attend.getPattern();
     if (given && isa<ir::RangedOp, ir::ListedOp>(given.getDefiningOp()))
       continue;
-    const Term pattern = Term::of(given);
-    rewriter.setInsertionPoint(attend);
-    attend.getPatternMutable().assign(hasList(pattern) ? ListPlanner(attend, pattern).plan(rewriter)
-                                                       : planRanged(attend, pattern, rewriter));
+    builder.setInsertionPoint(attend);
+    attend.getPatternMutable().assign(plan(attend, builder));
   }
-
-  // Folding alone: it drops the old patterns, and makes no op that a region may not hold.
-  for (bool changed = true; changed;) {
-    (void)applyPatternsGreedily(program, FrozenRewritePatternSet());
-    DominanceInfo dominance;
-    eliminateCommonSubExpressions(rewriter, dominance, program, &changed);
-  }
+  foldRegions(program);
   return success();
 }
 

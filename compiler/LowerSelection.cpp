@@ -1,0 +1,110 @@
+#include "compiler/Passes.h"
+#include "compiler/PatternEmitter.h"
+#include "dialect/SparseAttn/Selections.h"
+#include "dialect/SparseAttn/Shapes.h"
+
+using namespace mlir;
+
+namespace sparse_attn {
+
+#define GEN_PASS_DEF_LOWERSELECTIONPASS
+#include "compiler/Passes.h.inc"
+
+namespace {
+
+void splitSources(ir::AttendOp attend, RewriterBase &rewriter) {
+  const SmallVector<ir::KeySource, 2> sources = ir::sourcesOf(attend);
+  rewriter.setInsertionPoint(attend);
+  SmallVector<Value> outs, lses;
+  for (auto [index, source] : llvm::enumerate(sources)) {
+    auto part = cast<ir::AttendOp>(rewriter.clone(*attend));
+    part.getAlsoKeyMutable().clear();
+    part.getAlsoValueMutable().clear();
+    part.getAlsoPatternMutable().clear();
+    part.setAlsoMaskedTiles(false);
+    if (index > 0) {
+      part.getKeyMutable().assign(source.key);
+      part.getValueMutable().assign(source.value);
+      part.getPatternMutable().assign(source.pattern ? ValueRange(source.pattern) : ValueRange());
+      part.getSinksMutable().clear();
+      part.setMaskedTiles(attend.getAlsoMaskedTiles());
+    }
+    outs.push_back(part.getOut());
+    lses.push_back(part.getLse());
+  }
+  rewriter.replaceOpWithNewOp<ir::MergeOp>(attend, outs, lses);
+}
+
+ir::SelectOp createSelect(const ir::Selection &selection, OpBuilder &builder) {
+  auto select = ir::SelectOp::create(
+      builder, selection.op->getLoc(), selection.scores, builder.getAttr<ir::ExprAttr>(selection.k),
+      selection.p ? builder.getAttr<ir::ExprAttr>(*selection.p) : ir::ExprAttr());
+  const Frame frame = Frame::ofScores(selection.scores);
+  emitRange(frame, Term::of(selection.among), select.getBounds(), select.getLeftover());
+  if (selection.forced) {
+    PatternEmitter forced(frame, select.getForced(), /*hasHead=*/true, /*further=*/1);
+    forced.yield(forced.holds(Term::of(selection.forced), forced.further(0)));
+  }
+  return select;
+}
+
+void lowerList(ir::ListOp list, ir::SelectOp select, RewriterBase &rewriter) {
+  const ir::ListedSelection listed = *ir::matchList(list);
+  const Frame frame = Frame::ofScores(select.getScores());
+  const int64_t run = listed.expanded ? frame.stride : 1;
+  // One tensor cannot be two outputs.
+  const bool returned = ir::externalName(select.getList()) || ir::externalName(select.getCounts());
+  if (run == 1 && !listed.tail && !returned)
+    return rewriter.replaceOp(list, ValueRange{select.getList(), select.getCounts()});
+  rewriter.setInsertionPoint(list);
+  rewriter.replaceOpWithNewOp<ir::TokenListOp>(list, select.getList(), select.getCounts(), run,
+                                               listed.tailKind(), frame.tokens);
+}
+
+void lowerSelection(const ir::Selection &selection, ir::ProgramOp program, RewriterBase &rewriter) {
+  rewriter.setInsertionPoint(selection.op);
+  ir::SelectOp select = createSelect(selection, rewriter);
+  for (ir::ListOp list : llvm::make_early_inc_range(program.getOps<ir::ListOp>()))
+    if (ir::matchList(list)->selection.op == selection.op)
+      lowerList(list, select, rewriter);
+
+  auto replaceByChosen = [&](Operation *op, int64_t run) {
+    rewriter.setInsertionPoint(op);
+    rewriter.replaceOpWithNewOp<ir::ChosenOp>(op, select.getList(), select.getCounts(),
+                                              select.getBitmap(), run, selection.among);
+  };
+  for (Operation *user : llvm::to_vector(selection.op->getUsers()))
+    if (isa<ir::ExpandOp>(user))
+      replaceByChosen(user, Frame::ofScores(selection.scores).stride);
+  replaceByChosen(selection.op, 1);
+}
+
+LogicalResult lowerProgram(ir::ProgramOp program) {
+  if (!program.getSpecializedAttr())
+    return program.emitError("lowering needs a specialised program: run sparse-attn-specialize");
+  IRRewriter rewriter(program.getContext());
+  for (ir::AttendOp attend : llvm::to_vector(program.getOps<ir::AttendOp>()))
+    if (attend.getAlsoKey())
+      splitSources(attend, rewriter);
+
+  SmallVector<Operation *> selections;
+  for (Operation &op : program.block())
+    if (ir::asSelection(&op))
+      selections.push_back(&op);
+  for (Operation *op : selections)
+    lowerSelection(*ir::asSelection(op), program, rewriter);
+  foldRegions(program);
+  return success();
+}
+
+struct LowerSelection : impl::LowerSelectionPassBase<LowerSelection> {
+  void runOnOperation() override {
+    getOperation()->walk([&](ir::ProgramOp program) {
+      if (failed(lowerProgram(program)))
+        signalPassFailure();
+    });
+  }
+};
+
+} // namespace
+} // namespace sparse_attn
