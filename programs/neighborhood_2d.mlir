@@ -3,7 +3,9 @@
 sparse_attn.program @neighborhood_2d version 1 "Each pixel reads the square of pixels around it."
     dims(B = 1, S = 4096, N = S, H = 32, G = H, D = 128, Dv = D)
     params(width: int = 64, kernel: int = 7, scale: real = 1 / sqrt(D))
-    inputs(%q: float[B, S, H, D], %k: float[B, N, G, D], %v: float[B, N, G, Dv]) {
+    inputs(%q: float[B, S, H, D], %k: float[B, N, G, D], %v: float[B, N, G, Dv])
+    requires(width >= 1, "width must be at least 1")
+    requires(kernel >= 1, "kernel must be at least 1") {
   %near = mask(%batch, %head, %t, %s) {
     %zero = arith.constant 0 : i32
     %width = value(width) : i32
