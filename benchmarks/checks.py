@@ -77,8 +77,11 @@ def _check_lists(problem: Problem, outputs: Outputs, rows: Tensor) -> None:
         require(outputs["counts"][rows] == chosen.sum(-1), "a count is not its list's length")
 
 
-def listed_keys(layer: layers.Layer, lists: Tensor) -> Tensor:
-    """The lists of the layer's queries, [B,R,K] or [B,R,X,K], as sets."""
+def keys_of(layer: layers.Layer, outputs: Outputs, rows: Tensor) -> Tensor:
+    """The lists of the layer's queries as sets. Without lists, the exact choice is assumed."""
+    if "indices" not in outputs:
+        return layer.keys(layer.ranking.best())
+    lists = outputs["indices"][:, rows]
     entries = (layer.ranking.scores if layer.tail is None else layer.tail).shape[-1]
     return members(lists if lists.dim() == 4 else lists[:, :, None], entries)
 
@@ -92,7 +95,7 @@ def check_keys(layer: layers.Layer, keys: Tensor) -> None:
 def _attention(problem: Problem, outputs: Outputs, rows: Tensor) -> layers.Attention:
     """Checks the contender's lists, and attends over them."""
     layer = layers.layer(problem, rows)
-    keys = listed_keys(layer, outputs["indices"][:, rows])
+    keys = keys_of(layer, outputs, rows)
     check_keys(layer, keys)
     return layer.attend(keys)
 

@@ -4,7 +4,7 @@ Choosing and attending are apart, so that attention can be checked on a contende
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -66,18 +66,21 @@ class _Queries:
         """The pools that end at the query or before it."""
         return self.s[stride - 1 :: stride] <= self.t
 
-    def earlier(self, stride: int) -> Tensor:
-        """The blocks before the query's own."""
-        return self.s[stride - 1 :: stride] < self.t
-
     def since(self, first: Tensor) -> Tensor:
         return (first <= self.s) & (self.s <= self.t)
 
     def tail(self, stride: int) -> Tensor:
         return self.since((self.t + 1) // stride * stride)
 
-    def own(self, stride: int) -> Tensor:
-        return self.since(self.t // stride * stride)
+    def finish_pools(self, pools: Tensor, weight: Tensor, interleaved: bool) -> Tensor:
+        """Normalises them, and rotates each by the position of its first token."""
+        first = self.s[:: self.given["pool"]][: pools.shape[1]]
+        normed = rowwise.rms_norm(pools, weight, self.given["eps"])
+        cos, sin = self.inputs["cos"][first], self.inputs["sin"][first]
+        return rowwise.rope(normed, cos, sin, interleaved)
+
+    def attend_qkv(self, keep: Tensor) -> Attention:
+        return self.attend(self.inputs["k"], self.inputs["v"], keep)
 
     def attend(self, k: Tensor, v: Tensor, keep: Tensor) -> Attention:
         x = _products(self.q, k) * self.scale
@@ -129,9 +132,100 @@ def _glm5_next(x: _Queries) -> Layer:
     return Layer(lambda keys: x.attend(kv, kv, keys), ranking, r, x.tail(r))
 
 
+def _qwen4_exp(x: _Queries) -> Layer:
+    given, r = x.inputs, x.given["pool"]
+    pools = rowwise.mean_pool(given["index_k"], r)
+    pools = x.finish_pools(pools, 1 + given["index_norm"], interleaved=False)
+    scores = index_scores(x["index_q"], pools, None, x.given.get("index_fp8", False))
+
+    def attend(keys: Tensor) -> Attention:
+        out, lse = x.attend_qkv(keys)
+        return out * x["gate"].double().sigmoid(), lse
+
+    return Layer(attend, x.rank(scores, x.complete(r), x.given["budget"] // r, True), r, x.tail(r))
+
+
+def _compress(x: _Queries, keys: str, prefix: str, overlap: bool) -> Tensor:
+    gate, bias, norm = (x.inputs[f"{prefix}_{name}"] for name in ("gate", "bias", "norm"))
+    pools = rowwise.gated_pool(x.inputs[keys], gate, bias, overlap)
+    return x.finish_pools(pools, norm, interleaved=True)
+
+
+def _deepseek_v4(x: _Queries, ranking: Ranking, overlap: bool) -> Layer:
+    kv = torch.cat([x.inputs["kv"], _compress(x, "pool_kv", "pool", overlap)], 1)[:, :, None]
+
+    def attend(entries: Tensor) -> Attention:
+        recent = x.since(x.t - x.given["window"] + 1).expand(len(entries), -1, -1, -1)
+        out, lse = x.attend(kv, kv, torch.cat([recent, entries], -1))
+        cos, sin = (x.inputs[name][x.positions.clamp(min=0)] for name in ("cos", "sin"))
+        return rowwise.rope(out, cos, -sin, interleaved=True), lse
+
+    return Layer(attend, ranking)
+
+
+def _deepseek_v4_csa(x: _Queries) -> Layer:
+    scores = _indexed(x, _compress(x, "index_k", "index", overlap=True))
+    ranking = x.rank(scores, x.complete(x.given["pool"]), x.given["budget"], True)
+    return _deepseek_v4(x, ranking, overlap=True)
+
+
+def _deepseek_v4_hca(x: _Queries) -> Layer:
+    complete = x.complete(x.given["pool"])
+    equal = x.q.new_zeros(len(x.q), *complete.shape, dtype=torch.float64)
+    return _deepseek_v4(x, x.rank(equal, complete, len(x.s), True), overlap=False)
+
+
+def _blocks(x: _Queries, scores: Tensor, pooled: bool, local: int = 1, first: int = 0) -> Layer:
+    """The `local` blocks up to the query's own, the `first` ones, and the best others."""
+    size = x.given["block"]
+    block, own = x.s[: scores.shape[-1]], x.t // size
+    scores = scores.masked_fill((block < first) | (block > own - local), torch.inf)
+    ranking = x.rank(scores, block < own, x.given["blocks"] - 1, pooled)
+    return Layer(x.attend_qkv, ranking, size, x.since(own * size))
+
+
+def _minimax_m3(x: _Queries) -> Layer:
+    products = _products(x["index_q"], x.inputs["index_k"][:, :, None])
+    scores = rowwise.runs(products.movedim(3, 1), x.given["block"]).amax(2).movedim(1, 3)
+    return _blocks(x, scores, False, local=x.given["local_blocks"])
+
+
+def _moba(x: _Queries) -> Layer:
+    return _blocks(x, _products(x.q, rowwise.mean_pool(x.inputs["k"], x.given["block"])), True)
+
+
+def _nsa(x: _Queries) -> Layer:
+    k, v = (rowwise.mean_pool(x.inputs[name], x.given["block"]) for name in "kv")
+    pooled, pooled_lse = x.attend(k, v, x.complete(x.given["block"]))
+    shares = (_products(x.q, k) * x.scale - pooled_lse[..., None]).exp()
+
+    def attend(keys: Tensor) -> Attention:
+        selected, lse = x.attend_qkv(keys)
+        recent, _ = x.attend_qkv(x.since(x.t - x.given["window"] + 1))
+        parts = {"pooled_gate": pooled, "selected_gate": selected, "window_gate": recent}
+        return sum(out * x[gate].double().sigmoid()[..., None] for gate, out in parts.items()), lse
+
+    scores = shares.unflatten(2, (k.shape[2], -1)).sum(3)
+    return replace(_blocks(x, scores, True, local=2, first=1), attend=attend)
+
+
+def _top_p_attention(x: _Queries) -> Layer:
+    q = x["index_q"]
+    scores = _products(q, x.inputs["index_k"]) * x.given.get("index_scale", q.shape[3] ** -0.5)
+    ranking = x.rank(scores, x.complete(1), x.given["budget"], False, x.given["p"])
+    return Layer(x.attend_qkv, ranking)
+
+
 LAYERS: dict[str, Callable[[_Queries], Layer]] = {
     "deepseek_v32": _deepseek_v32,
+    "deepseek_v4_csa": _deepseek_v4_csa,
+    "deepseek_v4_hca": _deepseek_v4_hca,
     "glm5_next": _glm5_next,
+    "minimax_m3": _minimax_m3,
+    "moba": _moba,
+    "nsa": _nsa,
+    "qwen4_exp": _qwen4_exp,
+    "top_p_attention": _top_p_attention,
 }
 
 

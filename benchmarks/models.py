@@ -86,4 +86,64 @@ def glm5_next(
     return Problem("glm5_next", inputs, given)
 
 
+def qwen4_exp(
+    draw: Draw, H: int = 24, G: int = 2, D: int = 256, Hi: int = 4, Di: int = 128, **given: Any
+) -> Problem:
+    inputs = draw.qkv(H, G, D, D) | draw.rotary(Di // 4)
+    inputs |= {"gate": draw.queries(H, D), "index_q": draw.queries(Hi, Di)}
+    inputs |= {"index_k": draw.keys(Di), "index_norm": draw.table(Di) / 4}
+    return Problem("qwen4_exp", inputs, {"budget": 2048, "pool": 4, "eps": 1e-6} | given)
+
+
+def _compressor(draw: Draw, prefix: str, pool: int, size: int, runs: int) -> dict[str, Tensor]:
+    return {
+        "pool_kv" if prefix == "pool" else "index_k": draw.keys(runs * size),
+        f"{prefix}_gate": draw.keys(runs * size),
+        f"{prefix}_bias": draw.table(pool, runs * size),
+        f"{prefix}_norm": 1 + draw.table(size) / 4,
+    }
+
+
+def _deepseek_v4(draw: Draw, H: int, D: int, pool: int, runs: int) -> dict[str, Tensor]:
+    inputs = {"q": draw.queries(H, D), "kv": draw.keys(D), "sinks": 3 * draw.table(H)}
+    return inputs | draw.rotary(D // 16) | _compressor(draw, "pool", pool, D, runs)
+
+
+def deepseek_v4_csa(
+    draw: Draw, H: int = 64, D: int = 512, Hi: int = 64, Di: int = 128, **given: Any
+) -> Problem:
+    given = {"budget": 512, "pool": 4, "window": 128, "eps": 1e-6} | given
+    indexer = draw.indexer(Hi, Di) | _compressor(draw, "index", given["pool"], Di, 2)
+    return Problem("deepseek_v4_csa", _deepseek_v4(draw, H, D, given["pool"], 2) | indexer, given)
+
+
+def deepseek_v4_hca(draw: Draw, H: int = 64, D: int = 512, **given: Any) -> Problem:
+    given = {"pool": 128, "window": 128, "eps": 1e-6} | given
+    return Problem("deepseek_v4_hca", _deepseek_v4(draw, H, D, given["pool"], 1), given)
+
+
+def minimax_m3(draw: Draw, H: int = 64, G: int = 4, D: int = 128, **given: Any) -> Problem:
+    inputs = draw.qkv(H, G, D, D) | {"index_q": draw.queries(G, D), "index_k": draw.keys(D)}
+    return Problem("minimax_m3", inputs, {"block": 128, "blocks": 16, "local_blocks": 1} | given)
+
+
+def nsa(draw: Draw, H: int = 64, G: int = 4, D: int = 192, Dv: int = 128, **given: Any) -> Problem:
+    gates = {f"{part}_gate": draw.queries(H) for part in ("pooled", "selected", "window")}
+    usual = {"block": 64, "blocks": 16, "window": 512}
+    return Problem("nsa", draw.qkv(H, G, D, Dv) | gates, usual | given)
+
+
+def moba(draw: Draw, H: int = 32, G: int = 32, D: int = 128, **given: Any) -> Problem:
+    return Problem("moba", draw.qkv(H, G, D, D), {"block": 512, "blocks": 3} | given)
+
+
+def top_p_attention(
+    draw: Draw, H: int = 32, G: int = 8, D: int = 128, Di: int = 32, **given: Any
+) -> Problem:
+    # Logits this sharp reach p within the budget in some rows, and not in others.
+    estimates = {"index_q": 2 * draw.queries(G, Di), "index_k": draw.keys(G, Di)}
+    usual = {"p": 0.95, "budget": 2048}
+    return Problem("top_p_attention", draw.qkv(H, G, D, D) | estimates, usual | given)
+
+
 Model = Callable[..., Problem]

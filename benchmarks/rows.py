@@ -98,4 +98,11 @@ ROWS = {
         _model(models.deepseek_v32, 4096, 32768, "budget", **_FP8), "composed", 1.1
     ),
     "glm5-next": Row(_model(models.glm5_next, 4096, 131072, "budget", **_FP8), "composed", 1.1),
+    "qwen4-long": Row(_model(models.qwen4_exp, 4096, 131072, "budget", budget=2048), "cuDNN", 3),
+    "qwen4-short": Row(_model(models.qwen4_exp, 8192, 8192, "budget", budget=2048), "cuDNN", 0.75),
+    "csa": Row(_model(models.deepseek_v4_csa, 4096, 65536, "budget", budget=512, index_fp8=1)),
+    "hca": Row(_model(models.deepseek_v4_hca, 4096, 65536)),
+    "minimax-m3": Row(_model(models.minimax_m3, 4096, 65536, "block", block=128)),
+    "nsa-forward": Row(_model(models.nsa, 4096, 65536, "block", block=64)),
+    "moba": Row(_model(models.moba, 4096, 65536, "block", block=512)),
 }
