@@ -3,6 +3,7 @@
 #include "compiler/Context.h"
 #include "compiler/Passes.h"
 #include "compiler/Pipeline.h"
+#include "compiler/TilePasses.h"
 #include "compiler/Tiling/Problem.h"
 
 using namespace mlir;
