@@ -21,9 +21,9 @@ bool isAllowed(Operation *op) {
   using namespace arith;
   using namespace math;
   return isIntegerArithmetic(op) || isa<ReadOp, ValueOp, ContainsOp, YieldOp>(op) ||
-         isa<arith::ConstantOp, AndIOp, OrIOp, XOrIOp, CmpIOp, CmpFOp, SelectOp, ExtSIOp, ExtUIOp,
-             TruncIOp, SIToFPOp, UIToFPOp, FPToSIOp, AddFOp, SubFOp, MulFOp, DivFOp, NegFOp,
-             MaximumFOp, MinimumFOp, MaxNumFOp, MinNumFOp>(op) ||
+         isa<arith::ConstantOp, AndIOp, OrIOp, XOrIOp, CmpIOp, CmpFOp, arith::SelectOp, ExtSIOp,
+             ExtUIOp, TruncIOp, SIToFPOp, UIToFPOp, FPToSIOp, AddFOp, SubFOp, MulFOp, DivFOp,
+             NegFOp, MaximumFOp, MinimumFOp, MaxNumFOp, MinNumFOp>(op) ||
          isa<AbsFOp, ExpOp, Exp2Op, LogOp, Log2Op, TanhOp, SqrtOp, RsqrtOp, FloorOp, CeilOp, SinOp,
              CosOp, PowFOp, ErfOp, FmaOp>(op);
 }
