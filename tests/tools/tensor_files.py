@@ -59,4 +59,5 @@ def read(path):
     return {
         name: decode(content[start:][slice(*entry["data_offsets"])], entry["dtype"], entry["shape"])
         for name, entry in json.loads(content[8:start]).items()
+        if name != "__metadata__"
     }

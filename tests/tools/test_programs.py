@@ -7,6 +7,7 @@ import pytest
 from command_line import call
 from dense_attention import assert_close, attend, grid, list_repeats, random_qkv
 from tensor_files import read, rounded
+from test_models import MODELS
 
 # Each takes q, k and v, and gives further inputs, parameters, and the arguments of `attend`.
 PROGRAMS = {}
@@ -92,7 +93,7 @@ def compare(backend, name, dtype):
 
 def test_no_program_is_left_out():
     listed = {line.split()[0] for line in call("list").stdout.splitlines()}
-    assert listed == {*PROGRAMS, "sparse_mla"}
+    assert listed == {*PROGRAMS, *MODELS, "sparse_mla", "index_scores", "top_k", "top_p"}
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

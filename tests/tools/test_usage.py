@@ -13,7 +13,7 @@ def test_version():
     assert re.fullmatch(r"sparse-attn \d+\.\d+\.\d+\n", call("--version").stdout)
 
 
-@pytest.mark.parametrize("command", ["run", "compile", "bench", "list", "doctor"])
+@pytest.mark.parametrize("command", ["run", "compile", "bench", "show", "list", "doctor"])
 def test_help(command):
     assert f"\n  {command} " in call("--help").stdout
     assert call(command, "--help").stdout.startswith(f"usage: sparse-attn {command}")
@@ -126,3 +126,7 @@ def test_closed_pipe_is_no_signal():
     os.close(reader)
     with os.fdopen(writer, "w") as closed:
         assert "cannot write" in refusal("list", stdout=closed)
+
+
+def test_spaces_around_names_and_values():
+    assert " S=3 N=5 " in call("run", "causal", "--shape", "S = 3, N=5 ", "--device=cpu").stdout
