@@ -7,7 +7,9 @@ set_target_properties(mock_driver PROPERTIES
 add_executable(unit-tests
   ApiTest.cpp BindingTest.cpp CacheTest.cpp CApiClient.c CudaTest.cpp ExprTest.cpp FloatsTest.cpp
   LaunchTest.cpp Main.cpp PtxasLogTest.cpp)
-target_sources(unit-tests PRIVATE CheckTest.cpp InterpreterTest.cpp RandomInputsTest.cpp)
+target_sources(unit-tests PRIVATE CheckSelectionTest.cpp CheckTest.cpp InterpreterTest.cpp
+                                  RandomInputsTest.cpp)
+target_sources(unit-tests PRIVATE CubinTest.cpp)
 target_sources(unit-tests PRIVATE ParseTest.cpp PlanIterationTest.cpp)
 target_link_libraries(unit-tests PRIVATE sparse_attn_compiler mlir_static fmt::fmt)
 set_source_files_properties(Main.cpp PROPERTIES COMPILE_DEFINITIONS CATCH_CONFIG_RUNNER)

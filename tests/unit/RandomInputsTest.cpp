@@ -69,3 +69,18 @@ TEST_CASE("random block tables are sparse, with no empty row") {
   for (auto row = table.begin(); row != table.end(); row += 40)
     CHECK(std::count(row, row + 40, 1) > 0);
 }
+
+TEST_CASE("random rotary tables turn without stretching") {
+  std::vector<double> cosines = generate(ElementType::F32, {50, 4}, Content::RotaryCos);
+  std::vector<double> sines = generate(ElementType::F32, {50, 4}, Content::RotarySin);
+  for (size_t i = 0; i < cosines.size(); ++i)
+    CHECK(std::abs(std::hypot(cosines[i], sines[i]) - 1) < 1e-6);
+  CHECK(std::abs(sines[7 * 4 + 1] - std::sin(0.7)) < 1e-6);
+}
+
+TEST_CASE("random weights of a norm are near 1") {
+  auto [content, centre] =
+      GENERATE(table<Content, double>({{Content::NormWeights, 1}, {Content::NormOffsets, 0}}));
+  auto [least, most] = std::ranges::minmax(generate(ElementType::BF16, {128}, content));
+  CHECK((least > centre - 0.5 && least < centre && most > centre && most < centre + 0.5));
+}
