@@ -46,8 +46,6 @@ LogicalResult countArrivals(ChannelOp channel) {
   llvm::SetVector<RoleOp> readers;
   for (Operation *user : channel->getUsers()) {
     auto role = user->getParentOfType<RoleOp>();
-    if (!role)
-      return user->emitOpError("must be in a role to use a channel");
     if (auto release = dyn_cast<ReleaseOp>(user); release && !release.getAlone())
       readers.insert(role);
     auto commit = dyn_cast<CommitOp>(user);

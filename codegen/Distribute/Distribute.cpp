@@ -40,7 +40,7 @@ void lowerRoles(Thread &t, ArrayRef<RoleOp> roles, Val warp, int64_t registersAt
   ArrayRef<RoleOp> group = roles.take_while([&](RoleOp role) { return endWarp(role) <= end; });
   auto lowerGroup = [&] {
     auto registers = static_cast<int64_t>(first.getRegisters());
-    if (registers != registersAtLaunch)
+    if (registers != 0 && registers != registersAtLaunch)
       t.call(registers > registersAtLaunch ? "grow_registers" : "shrink_registers",
              std::to_string(registers), {});
     for (RoleOp role : group) {
@@ -83,14 +83,19 @@ void distribute(KernelOp kernel) {
   kernel.erase();
 }
 
+bool isLaidOut(RankedTensorType tile, int64_t warps) {
+  auto layout = dyn_cast_if_present<LayoutAttr>(tile.getEncoding());
+  return layout && layout.getRowWarps() >= 1 && warps % layout.getRowWarps() == 0 &&
+         layout.getColumnWarps() == warps / layout.getRowWarps();
+}
+
 /// What the earlier passes leave, which a hand-written kernel may lack.
 LogicalResult checkReady(KernelOp kernel) {
   if (!kernel.getSharedBytes())
     return kernel.emitOpError("must pass tile-allocate first");
   auto check = [](Operation *op) -> WalkResult {
     for (Type type : op->getResultTypes())
-      if (auto tile = dyn_cast<RankedTensorType>(type);
-          tile && !isa_and_present<LayoutAttr>(tile.getEncoding()))
+      if (auto tile = dyn_cast<RankedTensorType>(type); tile && !isLaidOut(tile, warpsAround(op)))
         return op->emitOpError("must pass tile-assign-layouts first");
     return WalkResult::advance();
   };

@@ -1,3 +1,4 @@
+#include "dialect/Tile/KernelRules.h"
 #include "dialect/Tile/Ops.h"
 #include "support/Error.h"
 
@@ -118,7 +119,8 @@ LogicalResult verifyTransfer(Operation *op, Value value, Value buffer) {
 
 LogicalResult KernelOp::verify() {
   if (failed(verifyText(*this, getTitle(), prose)) ||
-      failed(verifyExpression(*this, getBlocks())) || failed(verifyExpression(*this, getRounds())))
+      failed(verifyExpression(*this, getBlocks())) || failed(verifyExpression(*this, getRounds())) ||
+      failed(verifyContents(*this)))
     return failure();
   auto blockWarps = static_cast<int64_t>(getWarps());
   int64_t warps = 0;
@@ -144,8 +146,14 @@ LogicalResult KernelOp::verify() {
     groupRegisters = own;
     warps += count;
   }
-  if (warps == 0)
+  auto keepsRegisters = [](RoleOp role) { return role.getRegisters() == 0; };
+  if (llvm::all_of(getOps<RoleOp>(), keepsRegisters)) {
+    if (warps != 0 && warps != blockWarps)
+      return emitOpError("must have ") << warps << " warps for its roles, but has " << blockWarps;
     return success();
+  }
+  if (llvm::any_of(getOps<RoleOp>(), keepsRegisters))
+    return emitOpError("must set the registers of all its roles, or of none");
   int64_t groups = llvm::divideCeilSigned(warps, warpsPerGroup);
   if (groups * warpsPerGroup != blockWarps)
     return emitOpError("must have ")
@@ -166,7 +174,7 @@ LogicalResult WorkOp::verify() {
 }
 
 LogicalResult RoleOp::verify() {
-  if (getRegisters() % 8 != 0 || getRegisters() < 24 || getRegisters() > 248)
+  if (getRegisters() % 8 != 0 || (getRegisters() < 24 && getRegisters() != 0) || getRegisters() > 248)
     return emitOpError("registers must be a multiple of 8 from 24 to 248, but are ")
            << getRegisters();
   if (getSolo() && getWarps() != 1)
@@ -290,6 +298,8 @@ LogicalResult MmaOp::verify() {
   auto [rows, depth, element] = shapeOf(getA());
   int64_t columns = shapeOf(getResult()).columns;
   MatrixShape product{rows, columns, Float32Type::get(getContext())};
+  if (!isa<FloatType>(element))
+    return emitOpError("multiplies floats, not ") << element;
   if (rows % 16 != 0 || depth % 16 != 0 || columns % 16 != 0)
     return emitOpError("sides must be multiples of 16, but are ")
            << rows << ", " << columns << " and " << depth;
