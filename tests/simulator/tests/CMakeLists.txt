@@ -2,13 +2,22 @@ find_package(Catch2 REQUIRED)
 
 set(cache SPARSE_ATTN_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
 
-add_executable(sparse-attn-sim-tests Addressing.cpp Call.cpp Faults.cpp Mutations.cpp)
+add_executable(sparse-attn-sim-tests Addressing.cpp Call.cpp Faults.cpp Mutations.cpp Rows.cpp Tiles.cpp)
 target_link_libraries(sparse-attn-sim-tests
   PRIVATE sparse_attn_simulator sparse_attn_runtime sparse_attn_interpreter Catch2::Catch2WithMain)
 target_compile_options(sparse-attn-sim-tests PRIVATE -O0)
-foreach(group addressing faults mutations)
+foreach(group addressing faults mutations rows tiles)
   add_test(NAME simulator-${group} COMMAND sparse-attn-sim-tests [${group}])
   set_tests_properties(simulator-${group} PROPERTIES TIMEOUT 600)
+endforeach()
+
+add_executable(sparse-attn-selection-tests Call.cpp InternalProgram.cpp Selection.cpp)
+target_link_libraries(sparse-attn-selection-tests PRIVATE sparse_attn_simulator sparse_attn_runtime
+  sparse_attn_compiler sparse_attn_interpreter mlir_static Catch2::Catch2WithMain)
+target_compile_options(sparse-attn-selection-tests PRIVATE -O1)
+foreach(group top-k top-p token-list)
+  add_test(NAME simulator-selection-${group} COMMAND sparse-attn-selection-tests [${group}])
+  set_tests_properties(simulator-selection-${group} PROPERTIES TIMEOUT 600)
 endforeach()
 
 # simulate(<name> <program> <shape> [<option>...]) checks a problem on both architectures.
