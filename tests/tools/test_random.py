@@ -1,0 +1,54 @@
+"""Generated kernels agree with the interpreter on random programs, and on what those have found.
+
+SPARSE_ATTN_TEST_SEEDS=100:600 tries other seeds, and more.
+"""
+
+import os
+
+import numpy as np
+import pytest
+import tensor_files
+from command_line import Backend, program_text
+from random_programs import Program
+
+SEEDS = range(*map(int, os.environ.get("SPARSE_ATTN_TEST_SEEDS", "0:24").split(":")))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_program(seed, tmp_path, monkeypatch):
+    monkeypatch.setenv("SPARSE_ATTN_SIM_TIMING", "random")
+    program = Program(seed)
+    source, inputs = tmp_path / "program.mlir", tmp_path / "in.safetensors"
+    source.write_text(program.text)
+    simulator = Backend("sm_80" if seed % 4 == 0 else "sm_90a", tmp_path)
+    for _ in range(2):
+        inputs.write_bytes(tensor_files.join(*tensor_files.pack(program.inputs(), program.dtype)))
+        assert "check out" in simulator.call(source, "--inputs", inputs, "--check").stdout
+
+
+def test_keys_that_are_the_values(backend):
+    """One load then serves both products."""
+    assert (
+        "check out"
+        in backend.call("sparse_mla", "--shape=S=2,N=99,H=4,D=64,K=70", "--check").stdout
+    )
+
+
+@pytest.mark.parametrize("low", [-1e9, -1e30, -3.4028234e38])
+def test_finite_mask_value(backend, low):
+    """Query 0 has the low score throughout, and query 1 on all keys of its first tiles."""
+    program = program_text(
+        f"""%out, %lse = attend %q, %k, %v score(%x, %b, %h, %t, %s) {{
+              %last = value(N - 1) : i32
+              %both = arith.minsi %t, %s : i32
+              %kept = arith.cmpi eq, %both, %last : i32
+              %low = arith.constant {low:.7e} : f32
+              %y = arith.select %kept, %x, %low : f32
+              yield %y : f32
+            }}"""
+    )
+    v = np.zeros((1, 201, 1, 64)) + np.arange(201)[:, None, None]
+    inputs = {"q": np.zeros((1, 2, 1, 64)), "k": np.zeros_like(v), "v": v}
+    outputs = backend.run(program, inputs, "f16")
+    np.testing.assert_array_equal(outputs["out"][0, :, 0, 0], [100, 200])
+    np.testing.assert_allclose(outputs["lse"].ravel(), [low, 0], rtol=1e-6, atol=1e-5)
