@@ -24,6 +24,10 @@ Bindings parseBindings(const Arguments &arguments, const std::string &option, bo
   for (const std::string &list : arguments.values(option)) {
     for (const std::string &item : split(list, ',')) {
       std::vector<std::string> sides = split(item, '=');
+      for (std::string &side : sides) {
+        side.erase(0, side.find_first_not_of(' '));
+        side.erase(side.find_last_not_of(' ') + 1);
+      }
       if (sides.size() != 2 || sides[0].empty())
         throw UsageError(fmt::format("{} takes NAME=VALUE, got {:?}", option, item));
       if (bindings.contains(sides[0]))
