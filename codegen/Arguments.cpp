@@ -54,10 +54,13 @@ std::optional<Plan::Argument> argumentOf(Operation *op) {
   argument.kind = Kind::Address;
   if (auto stride = dyn_cast<StrideOp>(op)) {
     argument.kind = Kind::Stride;
-    argument.axis = static_cast<int>(stride.getAxis());
+    argument.axis =
+        static_cast<int>(tensor.getAxisInMemory(static_cast<int64_t>(stride.getAxis())));
   } else if (auto map = dyn_cast<TensorMapOp>(op)) {
     argument.kind = Kind::TensorMap;
     argument.box.assign(map.getBox().begin(), map.getBox().end());
+    if (std::optional<ArrayRef<int64_t>> axes = tensor.getAxes())
+      argument.axes.assign(axes->begin(), axes->end());
   }
   return argument;
 }
@@ -79,7 +82,7 @@ ArgumentStruct::ArgumentStruct(KernelOp kernel) {
     return fieldType(a.second.kind).bytes > fieldType(b.second.kind).bytes;
   });
   auto identity = [](const Plan::Argument &a) {
-    return std::tie(a.kind, a.tensor, a.axis, a.value, a.box);
+    return std::tie(a.kind, a.tensor, a.axis, a.value, a.box, a.axes);
   };
   for (auto &[op, argument] : uses) {
     auto known = llvm::find_if(

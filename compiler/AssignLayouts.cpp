@@ -16,13 +16,16 @@ LayoutAttr layoutFor(RankedTensorType tile, int64_t warps) {
                 (rows <= warpSize || (rows % warps == 0 && rows / warps <= warpSize));
     return fits ? LayoutAttr::get(tile.getContext(), warps, 1) : LayoutAttr();
   }
+  if (rows == 1)
+    return tile.getDimSize(1) % 8 == 0 ? LayoutAttr::get(tile.getContext(), warps, 1)
+                                       : LayoutAttr();
   int64_t rowWarps = rows / warpRows;
   if (rowWarps == 0 || rows % warpRows != 0 || warps % rowWarps != 0)
     return {};
   int64_t columnWarps = warps / rowWarps;
   int64_t columns = tile.getDimSize(1);
   // Warps that share rows take whole slabs each.
-  int64_t unit = columnWarps > 1 ? 64 * columnWarps : 16;
+  int64_t unit = columnWarps > 1 ? 64 * columnWarps : 32 / bytesOf(tile.getElementType());
   if (columns != 1 && columns != 4 && (columns == 0 || columns % unit != 0))
     return {};
   return LayoutAttr::get(tile.getContext(), rowWarps, columnWarps);
@@ -72,6 +75,8 @@ LogicalResult checkOperands(Operation *op) {
   } else if (auto mma = dyn_cast<MmaOp>(op)) {
     if (inRegisters(mma.getB()))
       return op->emitOpError("needs b in a buffer");
+    if (bytesOf(shapeOf(mma.getA()).element) == 1 && (inRegisters(mma.getA()) || !mma.getAsync()))
+      return op->emitOpError("of 8-bit floats must be async, with a in a buffer");
     if (shapeOf(mma.getA()).element.isF32() && inRegisters(mma.getA()) == mma.getTransposed())
       return op->emitOpError(
           "of f32 needs a in a buffer if b is transposed, and else in registers");

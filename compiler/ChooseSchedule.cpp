@@ -1,5 +1,7 @@
 #include "compiler/TilePasses.h"
 #include "compiler/Tiling/Problem.h"
+#include "compiler/Tiling/Rows/Rows.h"
+#include "compiler/Tiling/Score.h"
 #include "dialect/SparseAttn/Shapes.h"
 
 #include <bit>
@@ -27,7 +29,68 @@ struct Choice {
   int64_t queryStages = 1;
   int64_t resident = 0;
   bool stagedOutput = false;
+  int64_t occupancy = 1;
+
+  void attachTo(Operation *op) const {
+    op->setAttr(scheduleAttrName,
+                ScheduleAttr::get(op->getContext(), kind, queries, heads, keys, depth, values,
+                                  stages, queryStages, resident, stagedOutput, occupancy));
+  }
 };
+
+/// Shared memory for barriers and per-row values.
+constexpr int64_t reserved = 1024;
+
+int64_t powerOfTwoFrom(int64_t value) {
+  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(value)));
+}
+
+/// Why TMA and wgmma cannot serve; empty if they can.
+std::string hopperObstacle(StringRef arch, Type element, ValueRange operands) {
+  if (arch != "sm_90a")
+    return "the faster schedules need sm_90a";
+  if (element.isF32())
+    return "the faster schedules need bf16 or f16";
+  for (Value operand : operands)
+    if (ir::alignmentOf(operand) != Alignment::Vectorised)
+      return "the faster schedules need queries, keys and values with contiguous rows whose "
+             "addresses and sizes are multiples of 16 bytes";
+  return "";
+}
+
+Choice chooseForScore(ir::ScoreOp score, StringRef arch) {
+  ScoreProblem problem(score);
+  int64_t budget = sharedMemoryLimit(arch) - reserved;
+  Choice choice{
+      .kind = ScheduleKind::Streaming, .heads = powerOfTwoFrom(problem.groupHeads), .keys = 128};
+  int64_t bytes = problem.multipliesFp8(choice.kind) ? 1 : bytesOf(problem.element);
+  choice.depth = roundUp(problem.depth, bytes == 1 ? 32 : 16);
+  auto tileBytes = [&](int64_t rows) { return rows * roundUp(choice.depth * bytes, slabBytes); };
+  // A thread holds half of the product's columns, and the weights of a quarter.
+  int64_t columns = tileBytes(256) <= budget / 3 ? 256 : 128;
+  choice.queries = std::clamp<int64_t>(columns / choice.heads, 2, 64);
+  int64_t queryBytes = tileBytes(choice.heads * choice.queries);
+  choice.queryStages = budget - 2 * queryBytes >= 3 * tileBytes(choice.keys) ? 2 : 1;
+  choice.stages =
+      std::min<int64_t>((budget - choice.queryStages * queryBytes) / tileBytes(choice.keys), 4);
+
+  std::string obstacle = hopperObstacle(arch, problem.element, {score.getQuery(), score.getKey()});
+  if (obstacle.empty() && choice.stages < 2)
+    obstacle = "two tiles of keys and one of queries do not fit in shared memory";
+  if (obstacle.empty())
+    return choice;
+
+  score.emitRemark("using the portable schedule for scores: ") << obstacle;
+  bytes = bytesOf(problem.element);
+  choice = {.queries = std::clamp<int64_t>(128 / choice.heads, 2, 64),
+            .heads = choice.heads,
+            .keys = 64,
+            .depth = roundUp(problem.depth, 16),
+            .stages = 1};
+  if (tileBytes(choice.heads * choice.queries + choice.keys) > budget)
+    choice.depth = 2 * slabBytes / bytes;
+  return choice;
+}
 
 class Chooser {
 public:
@@ -36,37 +99,30 @@ public:
 
   Choice choose() {
     bool gathers = problem.listed || problem.depth > 256 || problem.values > 256;
-    std::string obstacle = hopperObstacle();
+    std::string obstacle = hopperObstacle(arch, problem.element, operands());
     if (obstacle.empty() && gathers)
       obstacle = gatherObstacle();
+    if (!obstacle.empty() && suitsFewRows())
+      return fewRows();
     if (!obstacle.empty())
       return portable(obstacle);
     return gathers ? gatherPipeline() : queryMajor();
   }
 
 private:
-  /// Shared memory for barriers and per-row values.
-  static constexpr int64_t reserved = 1024;
-
   int64_t tileBytes(int64_t rows, int64_t columns) const {
     return rows * roundUp(columns * bytesOf(problem.element), slabBytes);
   }
+  Values operands() { return {attend.getQuery(), attend.getKey(), attend.getValue()}; }
   bool hasRegions() { return !attend.getScore().empty() || problem.hasLeftover; }
 
-  std::string hopperObstacle() {
-    if (arch != "sm_90a")
-      return "the faster schedules need sm_90a";
-    if (problem.element.isF32())
-      return "the faster schedules need bf16 or f16";
-    for (Value operand : {attend.getQuery(), attend.getKey(), attend.getValue()})
-      if (ir::alignmentOf(operand) != Alignment::Vectorised)
-        return "the faster schedules need queries, keys and values with contiguous rows whose "
-               "addresses and sizes are multiples of 16 bytes";
-    return "";
+  bool suitsFewRows() {
+    return problem.listed && problem.depth <= 256 && problem.values <= 256 &&
+           hopperObstacle(arch, problem.element, operands()).empty();
   }
 
   std::string gatherObstacle() {
-    std::string subject = problem.listed ? "lists" : "head sizes above 256";
+    std::string subject = "head sizes above 256";
     if (attend.getKey() != attend.getValue())
       return subject + " have a faster schedule only in latent attention";
     if (problem.values % 128 != 0 || problem.values > 512 || problem.depth > problem.values + 64)
@@ -106,7 +162,7 @@ private:
       left -= tileBytes(rows, choice.depth);
     }
     choice.stagedOutput = left >= tileBytes(rows, choice.values) &&
-                          ir::alignmentOf(attend.getOut()) == Alignment::Vectorised;
+                          ir::alignmentOf(storageOf(attend.getOut())) == Alignment::Vectorised;
     return choice;
   }
 
@@ -127,6 +183,24 @@ private:
     return choice;
   }
 
+  Choice fewRows() {
+    Choice choice{.kind = ScheduleKind::FewRows,
+                  .heads = std::clamp<int64_t>(powerOfTwoFrom(problem.sharingHeads), warpRows, 64),
+                  .keys = 32,
+                  .depth = roundUp(problem.depth, 16),
+                  .values = roundUp(problem.values, 32)};
+    int64_t bytes = tileBytes(choice.heads, choice.depth) + 2 * reserved +
+                    choice.stages * (tileBytes(choice.keys, choice.depth) +
+                                     tileBytes(choice.keys, choice.values));
+    // Both roles get the registers of the one that holds the output. A quarter of a multiprocessor
+    // holds whole warps.
+    int64_t registers = std::min<int64_t>(choice.values / 2 + (hasRegions() ? 160 : 104), 256);
+    int64_t warps = 4 * (16384 / (registers * warpSize));
+    choice.occupancy = std::max<int64_t>(
+        std::min((budget + 2 * reserved) / bytes, warps / (2 * choice.heads / warpRows)), 1);
+    return choice;
+  }
+
   Choice portable(const std::string &obstacle) {
     attend.emitRemark("using the portable schedule: ") << obstacle;
     bool isFloat = problem.element.isF32();
@@ -135,8 +209,7 @@ private:
                   .values = roundUp(llvm::divideCeilSigned(problem.values, parts), 32)};
     choice.keys = problem.listed || isFloat || choice.values > 128 ? 32 : 64;
     if (problem.listed)
-      choice.heads = std::clamp<int64_t>(
-          static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(problem.sharingHeads))), 16, 64);
+      choice.heads = std::clamp<int64_t>(powerOfTwoFrom(problem.sharingHeads), 16, 64);
     else
       packRows(choice, 64);
     auto bytes = [&] {
@@ -156,25 +229,27 @@ private:
   int64_t budget;
 };
 
+LogicalResult chooseFor(ir::ProgramOp program) {
+  auto isPlanned = [](ir::AttendOp attend) {
+    return attend.getPattern() &&
+           isa<ir::RangedOp, ir::ListedOp>(attend.getPattern().getDefiningOp());
+  };
+  if (!program.getSpecializedAttr() || !llvm::all_of(program.getOps<ir::AttendOp>(), isPlanned))
+    return program.emitOpError(
+        "must pass sparse-attn-specialize and sparse-attn-plan-iteration first");
+  std::string arch = program.specialization().arch;
+  for (auto score : program.getOps<ir::ScoreOp>())
+    chooseForScore(score, arch).attachTo(score);
+  for (auto attend : program.getOps<ir::AttendOp>())
+    Chooser(attend, arch).choose().attachTo(attend);
+  return success();
+}
+
 struct ChooseSchedulePass : impl::ChooseSchedulePassBase<ChooseSchedulePass> {
   void runOnOperation() override {
-    auto choose = [&](ir::AttendOp attend) -> WalkResult {
-      auto program = attend->getParentOfType<ir::ProgramOp>();
-      Value pattern = attend.getPattern();
-      if (!program.getSpecializedAttr() || !pattern ||
-          !isa<ir::RangedOp, ir::ListedOp>(pattern.getDefiningOp()))
-        return attend.emitOpError(
-            "must pass sparse-attn-specialize and sparse-attn-plan-iteration first");
-      std::string arch = program.specialization().arch;
-      Choice c = Chooser(attend, arch).choose();
-      attend->setAttr(scheduleAttrName,
-                      ScheduleAttr::get(&getContext(), c.kind, c.queries, c.heads, c.keys, c.depth,
-                                        c.values, c.stages, c.queryStages, c.resident,
-                                        c.stagedOutput));
-      return WalkResult::advance();
-    };
-    if (getOperation().walk(choose).wasInterrupted())
-      signalPassFailure();
+    for (auto program : getOperation().getOps<ir::ProgramOp>())
+      if (failed(chooseFor(program)))
+        signalPassFailure();
   }
 };
 

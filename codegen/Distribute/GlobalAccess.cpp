@@ -25,10 +25,10 @@ void lower(Thread &t, ReadOp op) {
   Access access = Box::elementAt(t, op.getTensor(), op.getIndices());
   Val ok = access.ok & t[op.getCondition()];
   Val otherwise = t[op.getOtherwise()];
-  bool isHalf = bytesOf(element) == 2;
+  bool isNarrow = isa<FloatType>(element) && !element.isF32();
   Val value = t.compute(t.getI32Type(), "ld_global", std::to_string(bytesOf(element)),
-                        {access.address, ok, isHalf ? t.i32(0) : bitsOf(t, otherwise, element)});
-  if (isHalf)
+                        {access.address, ok, isNarrow ? t.i32(0) : bitsOf(t, otherwise, element)});
+  if (isNarrow)
     value = select(ok, t.compute(t.getF32Type(), "widen", typeWord(element), value), otherwise);
   else if (element.isF32())
     value = t.compute(element, "as_float", {}, value);
@@ -42,6 +42,49 @@ void lower(Thread &t, WriteOp op) {
   Access access = Box::elementAt(t, op.getTensor(), op.getIndices());
   access.ok = access.ok & t[op.getCondition()];
   storeBits(t, bytesOf(element), access, bitsOf(t, t[op.getValue()], element));
+}
+
+void lower(Thread &t, ReadVectorOp op) {
+  Type element = op.getTensor().getType().getElementType();
+  int64_t perWord = 4 / bytesOf(element);
+  int64_t count = op.getNumResults() / perWord;
+  Access access = Box::elementAt(t, op.getTensor(), op.getIndices());
+  Val words = t.array(count, t.getI32Type());
+  t.call("ld_global_words", std::to_string(count),
+         {words, access.address, access.ok & t[op.getCondition()]});
+  for (OpResult result : op.getResults()) {
+    int64_t i = result.getResultNumber();
+    Val value = t.extract(words, i / perWord) >> (i % perWord * 32 / perWord);
+    if (perWord > 1)
+      value = t.compute(t.getF32Type(), "widen", typeWord(element), value);
+    else if (element.isF32())
+      value = t.compute(element, "as_float", {}, value);
+    t.mapping.map(result, Value(value));
+  }
+}
+
+void lower(Thread &t, WriteVectorOp op) {
+  Type element = op.getTensor().getType().getElementType();
+  int64_t perWord = 4 / bytesOf(element);
+  auto count = static_cast<int64_t>(op.getValues().size()) / perWord;
+  auto pair = [&](int64_t first) {
+    return t.compute(t.getI32Type(), "pack", typeWord(element),
+                     {t[op.getValues()[first]], t[op.getValues()[first + 1]]});
+  };
+  Val words = t.array(count, t.getI32Type());
+  for (int64_t i = 0; i < count; ++i) {
+    Val word = perWord == 1 ? bitsOf(t, t[op.getValues()[i]], element) : pair(i * perWord);
+    t.insert(perWord == 4 ? word | (pair(i * perWord + 2) << 16) : word, words, i);
+  }
+  Access access = Box::elementAt(t, op.getTensor(), op.getIndices());
+  t.call("st_global_words", std::to_string(count),
+         {access.address, access.ok & t[op.getCondition()], words});
+}
+
+void lower(Thread &t, RoundOp op) {
+  Val bits = bitsOf(t, t[op.getValue()], op.getFormat());
+  t.mapping.map(op.getResult(),
+                Value(t.compute(t.getF32Type(), "widen", typeWord(op.getFormat()), bits)));
 }
 
 void lower(Thread &t, TicketOp op) {
@@ -127,30 +170,56 @@ void lower(Thread &t, StoreOp op) {
     if (!hasColumns) {
       start.ok = start.ok & equal(thread % 4, 0) & (thread < fragment.rowWarps * warpSize);
       storeBits(t, 4, start, bitsOf(t, t.extract(tile, half), box.element()));
-    } else if (isWide) {
-      t.unrolled(fragment.width / 32, [&](Val group) {
-        Val words = t.array(4, t.getI32Type());
-        t.unrolled(4,
-                   [&](Val i) { t.insert(t.extract(tile, group * 8 + i * 2 + half), words, i); });
-        transposeInQuad(t, words, thread);
-        Access access = box.along(start, column, group * 32);
-        t.call("st_global_16", {}, {access.address, access.ok, words});
-      });
-    } else {
-      t.unrolled(fragment.width / 4, [&](Val i) {
-        Val bits = isHalf ? t.extract(tile, i / 2 * 2 + half) >> (i % 2 * 16)
-                          : bitsOf(t, t.extract(tile, i / 2 * 4 + half * 2 + i % 2), box.element());
-        storeBits(t, box.elementBytes(), box.along(start, column, i / 2 * 8 + i % 2), bits);
-      });
+      return;
     }
+    // Element `i` of this row, and the pair of 16-bit elements from `2 * i` on.
+    Val ownColumn = t.origin(fragment, thread).second;
+    auto sum = [&](Val i, Val oldBits) {
+      Val old = isHalf ? t.compute(t.getF32Type(), "widen", typeWord(box.element()), oldBits)
+                       : t.compute(t.getF32Type(), "as_float", {}, oldBits);
+      return fused(old, t.extract(t[op.getKeep()], half),
+                   t.extract(tile, i / 2 * 4 + half * 2 + i % 2));
+    };
+    auto readOld = [&](Val i, int64_t bytes) {
+      Access old = box.along(start, column, ownColumn - column + (i / 2 * 8 + i % 2));
+      return t.compute(t.getI32Type(), "ld_global", std::to_string(bytes),
+                       {old.address, old.ok, t.i32(0)});
+    };
+    auto element = [&](Val i) {
+      if (op.getKeep())
+        return bitsOf(t, sum(i, readOld(i, box.elementBytes())), box.element());
+      return isHalf ? t.extract(tile, i / 2 * 2 + half) >> (i % 2 * 16)
+                    : bitsOf(t, t.extract(tile, i / 2 * 4 + half * 2 + i % 2), box.element());
+    };
+    auto pair = [&](Val i) {
+      if (!op.getKeep())
+        return t.extract(tile, i * 2 + half);
+      Val old = readOld(i * 2, 4);
+      return t.compute(t.getI32Type(), "pack", typeWord(box.element()),
+                       {sum(i * 2, old), sum(i * 2 + 1, old >> 16)});
+    };
+
+    if (!isWide) {
+      t.unrolled(fragment.width / 4, [&](Val i) {
+        storeBits(t, box.elementBytes(), box.along(start, column, i / 2 * 8 + i % 2), element(i));
+      });
+      return;
+    }
+    t.unrolled(fragment.width / 32, [&](Val group) {
+      Val words = t.array(4, t.getI32Type());
+      t.unrolled(4, [&](Val i) { t.insert(pair(group * 4 + i), words, i); });
+      transposeInQuad(t, words, thread);
+      Access access = box.along(start, column, group * 32);
+      t.call("st_global_16", {}, {access.address, access.ok, words});
+    });
   });
 }
 
 } // namespace
 
 bool lowerGlobalAccess(Thread &t, Operation *op) {
-  return dispatch<ReadOp, WriteOp, TicketOp, PrefetchOp, StoreOp>(
-      op, [&](auto typed) { lower(t, typed); });
+  return dispatch<ReadOp, WriteOp, ReadVectorOp, WriteVectorOp, RoundOp, TicketOp, PrefetchOp,
+                  StoreOp>(op, [&](auto typed) { lower(t, typed); });
 }
 
 } // namespace sparse_attn::tile

@@ -18,7 +18,7 @@ Val descriptor(Thread &t, const Place &place, Val start, Val offset, int64_t lea
                    {low, t.i32(stride / 16 + (swizzled ? 1 << 30 : 0))});
 }
 
-/// Rows from `row` on, with the summed axis along them; `step` counts 16 of that axis.
+/// Rows from `row` on, with the summed axis along them; `step` counts 32 bytes of that axis.
 Val depthMajor(Thread &t, const Place &place, Val row, Val step) {
   Val piece = step * 2 + place.firstPiece;
   if (place.layout == BufferLayout::Plain)
@@ -64,7 +64,7 @@ void multiplyAsync(Thread &t, MmaOp op, Val sums) {
 
   std::vector<std::string> form{typeWord(element), std::to_string(width),
                                 op.getTransposed() ? "false" : "true"};
-  t.unrolled(depth / 16, [&](Val step) {
+  t.unrolled(depth * bytesOf(element) / (2 * pieceBytes), [&](Val step) {
     t.unrolled(fragment.width / width, [&](Val part) {
       Val column = firstColumn + part * width;
       Val a = inRegisters(op.getA()) ? t.tail(t[op.getA()], step * 4)

@@ -12,8 +12,8 @@ void lower(Thread &t, MapOp op) {
     results.push_back(t.arrayFor(result.getType()));
     t.mapping.map(result, Value(results.back()));
   }
-  ArrayRef<int64_t> shape = cast<RankedTensorType>(op.getResult(0).getType()).getShape();
-  Fragment fragment(op.getResult(0));
+  ArrayRef<int64_t> shape = cast<RankedTensorType>(op.getDomain().getType()).getShape();
+  Fragment fragment(op.getDomain());
   bool isList = shape.size() == 1;
   bool isNarrow = isList || shape[1] <= 4;
   Val thread = t.threadId();
@@ -23,13 +23,17 @@ void lower(Thread &t, MapOp op) {
     Values arguments;
     if (isList)
       arguments = {t.listEntry(shape[0], thread)};
+    else if (shape[0] == 1)
+      arguments = {t.i32(0), origin.second + (i / 2 * 8 + i % 2)};
     else if (isNarrow)
       arguments = {origin.first + half * 8, thread % shape[1]};
     else
       arguments = {origin.first + half * 8, origin.second + (i / 4 * 8 + i % 2)};
     for (Value input : op.getInputs()) {
-      bool isBroadcast = cast<RankedTensorType>(input.getType()).getShape() != shape;
-      arguments.push_back(t.extract(t[input], isBroadcast ? half : i));
+      Val element = i;
+      if (cast<RankedTensorType>(input.getType()).getShape() != shape)
+        element = shapeOf(input).rows == 1 ? i / 4 * 2 + i % 2 : half;
+      arguments.push_back(t.extract(t[input], element));
     }
     t.mapping.map(op.getBody()->getArguments(), arguments);
     t.lowerBlock(*op.getBody());
@@ -65,6 +69,24 @@ void lower(Thread &t, ReduceOp op) {
       for (int64_t mask : {1, 2})
         total = combine(total, t.shuffleXor(total, mask));
     t.insert(total, result, half);
+  });
+  t.mapping.map(op.getResult(), Value(result));
+}
+
+void lower(Thread &t, FoldOp op) {
+  Val input = t[op.getInput()];
+  Val result = t.arrayFor(op.getType());
+  int64_t sums = Fragment(op.getResult()).elements;
+  t.unrolled(sums, [&](Val i) {
+    auto add = [&](Val term, const Vals &sum) {
+      return Values{sum[0] + t.extract(input, term + i)};
+    };
+    Val sum = t.loop(t.i32(sums), t.i32(Fragment(op.getInput()).elements), t.i32(sums),
+                     t.extract(input, i), add, 0)[0];
+    // A lane holds two neighbouring columns.
+    for (auto columns = static_cast<int64_t>(op.getPeriod()); columns < 8; columns *= 2)
+      sum = sum + t.shuffleXor(sum, columns / 2);
+    t.insert(sum, result, i);
   });
   t.mapping.map(op.getResult(), Value(result));
 }
@@ -115,7 +137,7 @@ void lower(Thread &t, BallotOp op) {
 } // namespace
 
 bool lowerRegisterTile(Thread &t, Operation *op) {
-  return dispatch<MapOp, ReduceOp, ScaleRowsOp, NarrowOp, PresenceOp, ShuffleOp, BallotOp>(
+  return dispatch<MapOp, ReduceOp, FoldOp, ScaleRowsOp, NarrowOp, PresenceOp, ShuffleOp, BallotOp>(
       op, [&](auto typed) { lower(t, typed); });
 }
 

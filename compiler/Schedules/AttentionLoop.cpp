@@ -1,19 +1,10 @@
 #include "compiler/Schedules/AttentionLoop.h"
 
-#include "support/Plan.h"
+#include "compiler/Schedules/Parts.h"
 
 using namespace mlir;
 
 namespace sparse_attn::tile {
-namespace {
-
-template <typename Op>
-Op onlyOp(Block *block) {
-  auto ops = block->getOps<Op>();
-  return llvm::hasSingleElement(ops) ? *ops.begin() : Op();
-}
-
-} // namespace
 
 std::optional<AttentionLoop> AttentionLoop::match(KernelOp kernel) {
   auto missing = [&](StringRef what) {
@@ -27,7 +18,8 @@ std::optional<AttentionLoop> AttentionLoop::match(KernelOp kernel) {
     return missing("one tile.work");
   for (auto loop : a.work.getOps<scf::ForOp>())
     if (loop.getNumResults() > 0)
-      if (auto product = loop.getYieldedValues().front().getDefiningOp<MmaOp>()) {
+      if (auto product = loop.getYieldedValues().front().getDefiningOp<MmaOp>();
+          product && product->getParentOp() == loop) {
         a.loop = loop;
         a.accumulate = product;
       }
@@ -56,18 +48,15 @@ Slicer AttentionLoop::atItem(Builder &b, Value item) {
   return Slicer(b, kernel).bind(work.getBody()->getArgument(0), item);
 }
 
-Slicer AttentionLoop::atStep(Slicer item, Value step) {
-  return item.bind(loop.getInductionVar(), step);
+void AttentionLoop::forEachItem(Builder &b, function_ref<void(Slicer &)> body) {
+  b.work(items(b), [&](Val index) {
+    Slicer item = atItem(b, index);
+    body(item);
+  });
 }
 
-void AttentionLoop::startPersistentKernel(Builder &b, StringRef title, int64_t warps) {
-  b.setInsertionPointAfter(kernel);
-  auto scheduled = cast<KernelOp>(b.cloneWithoutRegions(*kernel.getOperation()));
-  scheduled.setTitle(title);
-  scheduled.setWarps(warps);
-  scheduled.setBlocks(
-      min(Expr::parse(kernel.getBlocks()), Expr::name(std::string(Plan::multiprocessors))).str());
-  b.createBlock(&scheduled.getRegion());
+Slicer AttentionLoop::atStep(Slicer item, Value step) {
+  return item.bind(loop.getInductionVar(), step);
 }
 
 } // namespace sparse_attn::tile

@@ -41,14 +41,9 @@ struct AttentionLoop {
   /// Slicers for a work item, and for one of its steps.
   Slicer atItem(Builder &b, mlir::Value item);
   Slicer atStep(Slicer item, mlir::Value step);
+  /// Adds a loop in which blocks stride through the work items.
+  void forEachItem(Builder &b, llvm::function_ref<void(Slicer &)> body);
   Val items(Builder &b) { return Slicer(b, kernel)(work.getCount()); }
-
-  /// Adds an empty kernel after this one, with a block for each multiprocessor, and moves into it.
-  void startPersistentKernel(Builder &b, llvm::StringRef title, int64_t warps);
 };
-
-void applyPortable(KernelOp kernel, std::optional<AttentionLoop> prefetched);
-mlir::LogicalResult applyQueryMajor(AttentionLoop &attention);
-mlir::LogicalResult applyGatherPipeline(AttentionLoop &attention);
 
 } // namespace sparse_attn::tile

@@ -6,7 +6,8 @@
 // They arrive in the same stream as the keys: queries, step 0, step 1, ..., the next queries. Each
 // tile of the stream has a main buffer for the value columns, and a side buffer for the remaining
 // key columns, which its weights overwrite once the scores are done.
-#include "compiler/Schedules/AttentionLoop.h"
+#include "compiler/Schedules/Parts.h"
+#include "compiler/Schedules/Schedules.h"
 
 using namespace mlir;
 
@@ -21,7 +22,7 @@ public:
         sideColumns(schedule.getDepth() - mainColumns), resident(schedule.getResident()) {}
 
   void build() {
-    a.startPersistentKernel(b, "attention, gather pipeline", 4 * warpsPerGroup);
+    startPersistentKernel(b, a.kernel, "gather pipeline", 4 * warpsPerGroup);
     auto [rows, depth, element] = shapeOf(a.queries);
     int64_t keys = schedule.getKeys();
     mains = b.alloc(schedule.getStages(), {keys, mainColumns, element});
@@ -30,7 +31,10 @@ public:
       restOfQueries = b.alloc(1, {rows, depth - resident, element});
     present = b.alloc(schedule.getStages(), {2, 1, b.getI32Type()});
     factors = b.alloc(sideSlots, {rows, 1, b.getF32Type()});
-    inverses = b.alloc(1, {rows, 1, b.getF32Type()});
+    finalFactors = {a.normalise.getFactors()};
+    if (Value keep = a.stores.front().getKeep())
+      finalFactors.push_back(keep);
+    finals = b.alloc(static_cast<int64_t>(finalFactors.size()), {rows, 1, b.getF32Type()});
     mainRing = channel(schedule.getStages());
     sideRing = channel(sideSlots);
     factorsReady = b.make<HandoffOp>(sideSlots, IntegerAttr(), IntegerAttr());
@@ -41,10 +45,11 @@ public:
     constexpr int64_t scorer = 168;
     int64_t spare = 4 * launchRegisters(4 * warpsPerGroup) - 2 * accumulators - scorer;
     b.role("Accumulators", 2 * warpsPerGroup, accumulators, /*solo=*/false,
-           [&] { forEachItem(&GatherPipeline::accumulate); });
-    b.role("Scorer", warpsPerGroup, scorer, false, [&] { forEachItem(&GatherPipeline::score); });
+           [&] { a.forEachItem(b, [&](Slicer &item) { accumulate(item); }); });
+    b.role("Scorer", warpsPerGroup, scorer, false,
+           [&] { a.forEachItem(b, [&](Slicer &item) { score(item); }); });
     b.role("Gather", warpsPerGroup, spare, false, [&] {
-      forEachItem(&GatherPipeline::gather);
+      a.forEachItem(b, [&](Slicer &item) { gather(item); });
       b.add<CopyWaitOp>();
     });
   }
@@ -55,12 +60,7 @@ private:
   Value channel(int64_t slots) {
     return b.make<ChannelOp>(slots, IntegerAttr(), IntegerAttr(), IntegerAttr());
   }
-  void forEachItem(void (GatherPipeline::*body)(Slicer &)) {
-    b.work(a.items(b), [&](Val index) {
-      Slicer item = a.atItem(b, index);
-      (this->*body)(item);
-    });
-  }
+  Value finalBuffer(size_t i) { return b.view(finals, b.i32(static_cast<int64_t>(i))); }
   Val steps(Slicer &item) { return b.uniform(item(a.loop.getUpperBound())); }
 
   /// `copy` takes the buffers, their ring, the slot and the first column. With no side columns,
@@ -168,7 +168,8 @@ private:
 
     b.comment("Results");
     item.bind(a.lastState(), Values(ArrayRef(last).drop_front()));
-    b.add<PutOp>(item(a.normalise.getFactors()), inverses);
+    for (auto [i, column] : llvm::enumerate(finalFactors))
+      b.add<PutOp>(item(column), finalBuffer(i));
     b.add<FenceOp>();
     b.add<SignalOp>(weightsReady, last[0]);
     for (StoreOp store : ArrayRef(a.stores).drop_front())
@@ -180,30 +181,37 @@ private:
     b.add<AdvanceOp>(mainRing);
     b.add<AdvanceOp>(sideRing);
     Val count = steps(item);
+    auto notYet = [&] { return Values(finalFactors.size(), b.splat({schedule.getRows(), 1}, 0)); };
+    // Carries the final factors, then the output.
     auto oneStep = [&](Val index, Vals carried) {
       Value main = b.make<AdvanceOp>(mainRing);
       Value side = b.make<AdvanceOp>(sideRing);
       b.add<AwaitOp>(factorsReady, side);
-      Slicer step = a.atStep(item, index).bind(a.rescale.getInput(), carried[0]);
+      Slicer step = a.atStep(item, index).bind(a.rescale.getInput(), carried.back());
       Value output =
           step.bind(a.rescale.getFactors(), b.get(b.view(factors, side)))(a.rescale.getResult());
       b.add<AwaitOp>(weightsReady, side);
       b.comment("Weights times values");
       output = b.mma(b.view(sides, side), b.view(mains, main), output, false, /*async=*/true);
       b.add<MmaCommitOp>();
-      // Once the last tile is released, the next item may overwrite the inverses.
-      Value inverse = b.either(
-          equal(index + 1, count), [&] { return Values{b.get(inverses)}; },
-          [&] { return Values{b.splat({schedule.getRows(), 1}, 0)}; })[0];
-      output = b.make<MmaWaitOp>(output, 0);
+      // Once the last tile is released, the next item may overwrite the final factors.
+      auto getFinals = [&] {
+        Values columns;
+        for (size_t i = 0; i < finalFactors.size(); ++i)
+          columns.push_back(b.get(finalBuffer(i)));
+        return columns;
+      };
+      Values next(ArrayRef<Val>(b.either(equal(index + 1, count), getFinals, notYet)));
+      next.push_back(b.make<MmaWaitOp>(output, 0));
       b.add<ReleaseOp>(mainRing, main);
       b.add<ReleaseOp>(sideRing, side);
-      return Values{output, inverse};
+      return next;
     };
-    Vals last = b.loop(b.i32(0), count, b.i32(1),
-                       {item(a.firstOutput()), b.splat({schedule.getRows(), 1}, 0)}, oneStep);
+    Values initial = notYet();
+    initial.push_back(item(a.firstOutput()));
+    Values last(ArrayRef<Val>(b.loop(b.i32(0), count, b.i32(1), initial, oneStep)));
     b.comment("Results");
-    item.bind(a.loop.getResult(0), last[0]).bind(a.normalise.getFactors(), last[1]);
+    item.bind(a.loop.getResult(0), last.pop_back_val()).bind(finalFactors, last);
     item.emit(a.stores.front());
   }
 
@@ -214,13 +222,15 @@ private:
   int64_t mainColumns;
   int64_t sideColumns;
   int64_t resident;
+  /// The columns that the scorer makes at the end of an item, and the accumulators need.
+  Values finalFactors;
   // Buffers.
   Value mains;
   Value sides;
   Value restOfQueries;
   Value present;
   Value factors;
-  Value inverses;
+  Value finals;
   // Channels and hand-offs.
   Value mainRing;
   Value sideRing;

@@ -1,5 +1,5 @@
 // The portable schedule: all warps copy, wait and multiply together. It changes a kernel in place.
-#include "compiler/Schedules/AttentionLoop.h"
+#include "compiler/Schedules/Schedules.h"
 
 using namespace mlir;
 
@@ -39,6 +39,13 @@ void overlapCopies(Builder &b, AttentionLoop &a, const DenseMap<Operation *, Val
 
 void applyPortable(KernelOp kernel, std::optional<AttentionLoop> prefetched) {
   Builder b(kernel.getLoc(), kernel.getContext());
+  // In latent attention one load may be both keys and values, which are in flight at different
+  // times.
+  if (prefetched && prefetched->values == prefetched->keys) {
+    b.setInsertionPoint(prefetched->accumulate);
+    prefetched->values = cast<LoadOp>(b.clone(*prefetched->keys));
+    prefetched->accumulate.getBMutable().assign(prefetched->values);
+  }
   SmallVector<LoadOp> loads;
   kernel.walk([&](LoadOp load) { loads.push_back(load); });
   DenseMap<Operation *, Value> buffers;
@@ -65,7 +72,7 @@ void applyPortable(KernelOp kernel, std::optional<AttentionLoop> prefetched) {
     load.erase();
   }
   if (kernel.getScheduleAttr())
-    kernel.setTitle("attention, portable");
+    kernel.setTitle((kernel.getTitle() + ", portable").str());
 }
 
 } // namespace sparse_attn::tile

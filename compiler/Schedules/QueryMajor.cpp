@@ -4,23 +4,13 @@
 // A consumer issues the scores of step j together with the output product of step j - 1, so its
 // softmax runs under that product; and the warpgroups take turns to issue, so it also runs under
 // the others' products. This goes on across work items, whose boundaries leave no gap.
-#include "compiler/Schedules/AttentionLoop.h"
+#include "compiler/Schedules/Parts.h"
+#include "compiler/Schedules/Schedules.h"
 
 using namespace mlir;
 
 namespace sparse_attn::tile {
 namespace {
-
-/// Buffers with the channel that guards them.
-struct Ring {
-  Ring() = default;
-  Ring(Builder &b, int64_t slots, MatrixShape shape)
-      : buffers(b.alloc(slots, shape)),
-        channel(b.make<ChannelOp>(slots, IntegerAttr(), IntegerAttr(), IntegerAttr())) {}
-
-  Value buffers;
-  Value channel;
-};
 
 /// What a consumer carries from step to step. `weights` are not yet in `output`.
 struct Progress {
@@ -51,18 +41,16 @@ public:
         groups(schedule.getRows() / 64) {}
 
   void build() {
-    a.startPersistentKernel(b, "attention, query-major", (groups + 1) * warpsPerGroup);
+    startPersistentKernel(b, a.kernel, "query-major", (groups + 1) * warpsPerGroup);
     items = Ring(b, 2, {1, 1, b.getI32Type()});
     queries = Ring(b, schedule.getQueryStages(), shapeOf(a.queries));
     keys = Ring(b, schedule.getStages(), shapeOf(a.keys));
     values = Ring(b, schedule.getStages(), shapeOf(a.values));
-    turns = b.make<HandoffOp>(groups, IntegerAttr(), IntegerAttr());
-    if (schedule.getStagedOutput())
+    turns = Turns(b, groups);
+    if (schedule.getStagedOutput() && !a.stores.front().getKeep())
       staging = b.alloc(1, shapeOf(a.stores.front().getValue()));
 
-    int64_t few = groups == 2 ? 40 : 32;
-    int64_t many =
-        (launchRegisters((groups + 1) * warpsPerGroup) * (groups + 1) - few) / groups / 8 * 8;
+    auto [few, many] = RegisterSplit(groups);
     b.role("Consumers", groups * warpsPerGroup, many, /*solo=*/false, [&] { consume(); });
     b.role("Takes work items and loads queries", 1, few, true, [&] { dealItems(); });
     b.role("Loads keys", 1, few, true, [&] { streamTiles(a.keys, keys); });
@@ -70,14 +58,6 @@ public:
   }
 
 private:
-  void send(Slicer &slicer, LoadOp load, const Ring &ring, Eviction eviction) {
-    // The box may depend on a read, which should not wait for the slot.
-    slicer(load.getIndices());
-    Value slot = b.make<AcquireOp>(ring.channel);
-    slicer.fill(load, ring.buffers, ring.channel, slot, eviction);
-    b.add<CommitOp>(ring.channel, slot);
-  }
-
   /// A block starts on the item with its own number. An item past the last one ends every role.
   void dealItems() {
     Value counter =
@@ -89,7 +69,7 @@ private:
     };
     auto serve = [&](Vals item) {
       Slicer slicer = a.atItem(b, item[0]);
-      send(slicer, a.queries, queries, Eviction::First);
+      queries.send(b, slicer, a.queries, Eviction::First);
       Value slot = b.make<AcquireOp>(items.channel);
       return Values{b.make<TicketOp>(counter) + b.id(Id::Blocks), slot};
     };
@@ -112,21 +92,19 @@ private:
       Slicer slicer = a.atItem(b, item[0]);
       b.loop(b.i32(0), slicer(a.loop.getUpperBound()), b.i32(1), [&](Val step) {
         Slicer inner = a.atStep(slicer, step);
-        send(inner, load, ring, Eviction::Normal);
+        ring.send(b, inner, load, Eviction::Normal);
       });
       return Values{};
     };
     b.repeat({}, receive, serve);
   }
 
-  void passTurn() { b.add<SignalOp>(turns, (b.id(Id::Warpgroup) + 1) % groups); }
-
   Issued issueScores(Slicer &step, Value querySlot) {
     // Reads start before the waits, and are needed only after them.
     for (ReadOp read : a.loop.getOps<ReadOp>())
       step(read.getResult());
     Value slot = b.make<WaitOp>(keys.channel);
-    b.add<AwaitOp>(turns, b.id(Id::Warpgroup));
+    turns.await(b);
     b.comment("Queries times keys");
     Value product = b.mma(b.view(queries.buffers, querySlot), b.view(keys.buffers, slot), {},
                           /*transposed=*/true, /*async=*/true);
@@ -154,7 +132,7 @@ private:
   Progress advance(Slicer &step, Value querySlot, ValueRange state, const Progress *earlier) {
     Issued scores = issueScores(step, querySlot);
     Issued output = earlier ? issueOutput(*earlier) : Issued();
-    passTurn();
+    turns.pass(b);
     step.bind(a.scores.getResult(), complete(scores, keys, earlier ? 1 : 0));
     b.comment("Softmax");
     Progress next;
@@ -187,7 +165,7 @@ private:
   }
 
   void consume() {
-    b.when(equal(b.id(Id::Warpgroup), groups - 1), [&] { passTurn(); });
+    turns.start(b);
     auto emptyOutput = [&] { return Slicer(b, a.kernel)(a.firstOutput()); };
 
     // Takes the item, its slot, its queries' slot and the progress after its first step.
@@ -234,7 +212,7 @@ private:
   Ring queries;
   Ring keys;
   Ring values;
-  Value turns;
+  Turns turns;
   Value staging;
 };
 

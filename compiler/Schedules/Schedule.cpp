@@ -1,4 +1,4 @@
-#include "compiler/Schedules/AttentionLoop.h"
+#include "compiler/Schedules/Schedules.h"
 #include "compiler/TilePasses.h"
 
 using namespace mlir;
@@ -17,6 +17,8 @@ LogicalResult applySchedule(KernelOp kernel) {
     applyPortable(kernel, std::nullopt);
     return success();
   }
+  if (schedule.getKind() == ScheduleKind::Streaming)
+    return applyStreaming(kernel);
   std::optional<AttentionLoop> attention = AttentionLoop::match(kernel);
   if (!attention)
     return failure();
@@ -24,6 +26,8 @@ LogicalResult applySchedule(KernelOp kernel) {
     return applyQueryMajor(*attention);
   if (schedule.getKind() == ScheduleKind::GatherPipeline)
     return applyGatherPipeline(*attention);
+  if (schedule.getKind() == ScheduleKind::FewRows)
+    return applyFewRows(*attention);
   if (!attention->values)
     return kernel.emitOpError("needs values of their own to be portable");
   applyPortable(kernel, attention);

@@ -1,5 +1,6 @@
 // Attention as a sequential loop with an online softmax, in units of log2.
 #include "compiler/Tiling/BlockList.h"
+#include "compiler/Tiling/Epilogue.h"
 #include "compiler/Tiling/Import.h"
 #include "compiler/Tiling/Kernels.h"
 #include "compiler/Tiling/Traversal.h"
@@ -44,7 +45,7 @@ public:
     Vals last = b.loop(b.i32(0), traversal.steps, b.i32(1), initial, [&](Val step, Vals state) {
       return accumulate(traversal.tileAt(step), state[0], state[1], state[2]);
     });
-    finish(last[0], last[1], last[2]);
+    buildEpilogue(problem, schedule, item, {last[0], last[1], inNaturalUnits() ? 1 : ln2, last[2]});
   }
 
 private:
@@ -101,28 +102,26 @@ private:
     return scores;
   }
 
-  Val narrow(Val tile) {
-    if (problem.element.isF32())
-      return tile;
-    return b.make<NarrowOp>(cast<RankedTensorType>(tile.getType()).clone(problem.element), tile);
-  }
+  /// A region's score may be near the lowest float, which would overflow in units of log2.
+  bool inNaturalUnits() { return !ir::hasPositiveScale(attend); }
+  Val weigh(Val difference) { return fastExp2(inNaturalUnits() ? difference * log2e : difference); }
 
   Values accumulate(const KeyTile &tile, Val output, Val reference, Val sums) {
     Val scores = tile.mask(score(multiply(tile), tile));
-    Expr toLog2 = Expr::number(log2e) * (ir::hasPositiveScale(attend) ? ir::scaleOf(attend) : 1);
-    Val factor = b.scalar(toLog2, b.getF32Type());
+    Val factor =
+        b.scalar(inNaturalUnits() ? 1 : Expr::number(log2e) * ir::scaleOf(attend), b.getF32Type());
     Vals moved =
         b.map({rows, 1}, {b.reduce(Combiner::Max, scores), reference}, [&](const Vals &, Vals in) {
           Val top = in[0] * factor;
-          Val next = select(top > in[1] + slack, top, in[1]);
-          return Values{next, fastExp2(in[1] - next)};
+          Val next = select(top > in[1] + slack * (inNaturalUnits() ? ln2 : 1), top, in[1]);
+          return Values{next, weigh(in[1] - next)};
         });
     Val weights = b.map({rows, schedule.getKeys()}, {scores, moved[0]}, [&](const Vals &, Vals in) {
-      return Values{fastExp2(fused(in[0], factor, b.make<arith::NegFOp>(in[1])))};
+      return Values{weigh(fused(in[0], factor, b.make<arith::NegFOp>(in[1])))};
     })[0];
     sums = b.map({rows, 4}, {sums, moved[1], b.reduce(Combiner::Sum, weights, 4)},
                  [&](const Vals &, Vals in) { return Values{fused(in[0], in[1], in[2])}; })[0];
-    weights = narrow(weights);
+    weights = b.narrow(weights, problem.element);
 
     output = b.make<ScaleRowsOp>(output, moved[1], /*rarely=*/true);
     Val values;
@@ -132,36 +131,6 @@ private:
     else
       values = loadKeyRows(attend.getValue(), tile, item.firstValue, schedule.getValues());
     return {b.mma(weights, values, output, /*transposed=*/false), moved[0], sums};
-  }
-
-  void finish(Val output, Val reference, Val sums) {
-    Vals totals =
-        b.map({rows, 1}, {reference, b.reduce(Combiner::Sum, sums)}, [&](Vals index, Vals in) {
-          Val top = in[0];
-          Val total = in[1];
-          Val share = b.f32(1);
-          if (attend.getSinks()) {
-            Val sink =
-                b.read(importTensor(b, attend.getSinks()), item.head(index[0]), b.f32(0)) * log2e;
-            top = maximum(top, sink);
-            share = fastExp2(in[0] - top);
-            // The sink may be infinite.
-            total = fused(total, share, select(equal(sink, top), b.f32(1), fastExp2(sink - top)));
-          }
-          // For an empty row, the logarithm of 0 gives -inf.
-          return Values{select(equal(total, 0), b.f32(0), share * fastReciprocal(total)),
-                        (top + fastLog2(total)) * ln2};
-        });
-    output = narrow(b.make<ScaleRowsOp>(output, totals[0], /*rarely=*/false));
-    SmallVector<int64_t> box{1, schedule.getQueries(), schedule.getHeads(), schedule.getValues()};
-    Values indices{item.batch, item.firstQuery, item.firstHead, item.firstValue};
-    b.add<StoreOp>(output, importTensor(b, attend.getOut()), indices, box, item.ownRows, Value());
-
-    Val lseRows = item.ownRows;
-    if (schedule.getValues() < problem.values)
-      lseRows = select(equal(item.firstValue, 0), lseRows ? lseRows : b.i32(rows), b.i32(0));
-    b.add<StoreOp>(totals[1], importTensor(b, attend.getLse()), ValueRange(indices).drop_back(),
-                   ArrayRef(box).drop_back(), lseRows, Value());
   }
 
   Builder &b;

@@ -159,8 +159,6 @@ private:
 
 BlockList::BlockList(const Problem &problem, ScheduleAttr schedule)
     : problem(problem), schedule(schedule), predicate(ir::RangedOp(problem.ranged).getLeftover()),
-      suffix(std::to_string(
-          std::distance(problem.attend->getBlock()->begin(), problem.attend->getIterator()))),
       heads(problem.leftoverUsesHead ? problem.heads : 1),
       keyTiles(ceilDiv(problem.keys, schedule.getKeys())) {}
 
@@ -169,14 +167,14 @@ Expr BlockList::tilesPerRound() const {
 }
 
 Value BlockList::tensor(Builder &b, const WorkItems &items) const {
-  return b.tensor("_tiles" + suffix, b.getI32Type(),
+  return b.tensor(temporaryName(problem.attend, "tiles"), b.getI32Type(),
                   {problem.batch, heads, items.mostTiles(), keyTiles + 2}, Strides::Contiguous);
 }
 
 Value BlockList::summaries(Builder &b) const {
   auto rows = static_cast<int64_t>(2 * predicate.keyValues().size());
-  return b.tensor("_summaries" + suffix, b.getI32Type(), {problem.batch, heads, rows, keyTiles},
-                  Strides::Contiguous);
+  return b.tensor(temporaryName(problem.attend, "summaries"), b.getI32Type(),
+                  {problem.batch, heads, rows, keyTiles}, Strides::Contiguous);
 }
 
 void BlockList::forEachRow(Builder &b, StringRef title, const Expr &last, const Expr &rounds,

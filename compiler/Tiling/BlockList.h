@@ -34,7 +34,6 @@ private:
   const Problem &problem;
   ScheduleAttr schedule;
   Predicate predicate;
-  std::string suffix;
   Expr heads;
   Expr keyTiles;
 };

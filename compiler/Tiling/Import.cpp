@@ -1,6 +1,7 @@
 #include "compiler/Tiling/Import.h"
 
 #include "compiler/Tiling/Problem.h"
+#include "compiler/Tiling/Rows/Rows.h"
 #include "dialect/SparseAttn/Shapes.h"
 
 using namespace mlir;
@@ -9,13 +10,6 @@ namespace sparse_attn::tile {
 namespace {
 
 constexpr arith::FastMathFlags approximate = arith::FastMathFlags::afn;
-
-std::string temporaryName(OpResult result) {
-  Operation *op = result.getOwner();
-  return ("_result" + Twine(std::distance(op->getBlock()->begin(), op->getIterator())) + "_" +
-          Twine(result.getResultNumber()))
-      .str();
-}
 
 Val importRead(Builder &b, ir::ReadOp op, ValueRange operands) {
   ir::ReadOp::Adaptor read(operands, op);
@@ -56,12 +50,20 @@ Val importDivision(Builder &b, Operation *op, Val dividend, ScalarOp divisor) {
 
 } // namespace
 
+std::string temporaryName(Operation *op, const Twine &purpose) {
+  return ("_" + purpose + "_" + Twine(std::distance(op->getBlock()->begin(), op->getIterator())))
+      .str();
+}
+
 Value importTensor(Builder &b, Value tensor) {
+  tensor = storageOf(tensor);
   ir::TensorInfo info = ir::tensorInfo(tensor);
   std::optional<std::string> name = ir::externalName(tensor);
   Alignment alignment = ir::alignmentOf(tensor);
   Strides strides = alignment == Alignment::Strided ? Strides::Strided : Strides::Contiguous;
-  return b.tensor(name ? *name : temporaryName(cast<OpResult>(tensor)),
+  return b.tensor(name ? *name
+                       : temporaryName(tensor.getDefiningOp(),
+                                       "result" + Twine(cast<OpResult>(tensor).getResultNumber())),
                   convertType(b.getContext(), info.type.value_or(ElementType::F32)), info.shape,
                   alignment == Alignment::Vectorised ? Strides::Vectorised : strides);
 }

@@ -10,6 +10,9 @@ namespace sparse_attn::tile {
 /// An input or output under its own name, or else a temporary.
 mlir::Value importTensor(Builder &b, mlir::Value tensor);
 
+/// A name for a temporary of `op`, which no other op's has.
+std::string temporaryName(mlir::Operation *op, const llvm::Twine &purpose);
+
 /// One scalar op, on operands that are already imported; a tensor operand is passed as it is.
 Val importOp(Builder &b, mlir::Operation *op, mlir::ValueRange operands);
 

@@ -19,6 +19,8 @@ Type convertType(MLIRContext *context, ElementType type) {
     return types.getF32Type();
   case ElementType::I32:
     return types.getI32Type();
+  case ElementType::E4M3:
+    return types.getType<Float8E4M3FNType>();
   case ElementType::Bool:
     break;
   }
@@ -34,6 +36,7 @@ Problem::Problem(ir::AttendOp attend)
   batch = query.shape[0];
   queries = query.shape[1];
   keys = key[1];
+  tokens = ir::tokensOf(attend);
   heads = compiled(query.shape[2]);
   depth = compiled(query.shape[3]);
   values = compiled(ir::tensorInfo(attend.getOut()).shape[3]);

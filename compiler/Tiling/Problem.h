@@ -17,6 +17,8 @@ struct Problem {
   Expr batch;
   Expr queries;
   Expr keys;
+  /// What the queries' positions count in: more than the keys, if those are pooled.
+  Expr tokens;
   int64_t heads = 0;
   int64_t depth = 0;
   int64_t values = 0;

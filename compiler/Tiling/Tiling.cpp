@@ -1,5 +1,9 @@
 #include "compiler/TilePasses.h"
+#include "compiler/Tiling/Epilogue.h"
 #include "compiler/Tiling/Kernels.h"
+#include "compiler/Tiling/Rows/Rows.h"
+#include "compiler/Tiling/Scoring.h"
+#include "compiler/Tiling/Selection/Selection.h"
 
 using namespace mlir;
 
@@ -9,24 +13,42 @@ namespace sparse_attn::tile {
 
 namespace {
 
+/// Patterns make no kernel of their own, and neither do ops that fuse into a neighbour.
+void tileOp(Builder &b, Operation *op) {
+  b.setLoc(op->getLoc());
+  if (fusesIntoAttends(op))
+    return;
+  if (auto attend = dyn_cast<ir::AttendOp>(op))
+    buildAttention(b, attend, op->getAttrOfType<ScheduleAttr>(scheduleAttrName));
+  else if (auto merge = dyn_cast<ir::MergeOp>(op))
+    buildMerge(b, merge);
+  else if (auto list = dyn_cast<ir::TokenListOp>(op))
+    buildTokenList(b, list);
+  else if (isScoring(op))
+    buildScoring(b, op);
+  else if (isa<ir::PoolOp, ir::RmsNormOp, ir::RopeOp, ir::GateOp>(op) && !fusesIntoUser(op))
+    buildRows(b, op);
+}
+
 LogicalResult tileProgram(ir::ProgramOp program) {
   if (!program.getSpecializedAttr())
     return program.emitOpError("must pass sparse-attn-specialize first");
   Builder b(program.getLoc(), program);
   program->getParentOp()->setAttr(archAttrName, b.getStringAttr(program.specialization().arch));
   for (Operation &op : program->getRegion(0).front()) {
-    b.setLoc(op.getLoc());
-    if (auto merge = dyn_cast<ir::MergeOp>(op))
-      buildMerge(b, merge);
     auto attend = dyn_cast<ir::AttendOp>(op);
-    if (!attend)
-      continue;
-    auto schedule = attend->getAttrOfType<ScheduleAttr>(scheduleAttrName);
-    if (!schedule || !attend.getPattern() ||
-        !isa<ir::RangedOp, ir::ListedOp>(attend.getPattern().getDefiningOp()))
-      return attend.emitOpError("must pass sparse-attn-choose-schedule first");
-    buildAttention(b, attend, schedule);
+    if (isa<ir::AttendOp, ir::ScoreOp>(op) && !op.hasAttrOfType<ScheduleAttr>(scheduleAttrName))
+      return op.emitOpError("must pass sparse-attn-choose-schedule first");
+    if (attend && (!attend.getPattern() ||
+                   !isa<ir::RangedOp, ir::ListedOp>(attend.getPattern().getDefiningOp())))
+      return op.emitOpError("must pass sparse-attn-plan-iteration first");
+    if (attend && op.getAttrOfType<ScheduleAttr>(scheduleAttrName).getValues() == 0)
+      return op.emitOpError("needs a schedule with values");
+    if (isa<ir::TopKOp, ir::TopPOp, ir::ListOp>(op))
+      return op.emitOpError("must pass sparse-attn-lower-selection first");
   }
+  for (Operation &op : program->getRegion(0).front())
+    tileOp(b, &op);
   program.erase();
   return success();
 }

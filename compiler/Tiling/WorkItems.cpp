@@ -31,11 +31,11 @@ WorkItem WorkItems::rowsOf(Val batch, Val tile) const {
   item.tile = tile;
   item.heads = schedule.getHeads();
   item.firstQuery = (tile + b.scalar(firstTile)) * schedule.getQueries();
-  item.firstPosition = item.firstQuery + b.scalar(problem.keys - problem.queries);
+  item.firstPosition = item.firstQuery + b.scalar(problem.tokens - problem.queries);
   item.lastPosition = item.firstPosition;
   if (schedule.getQueries() > 1)
     item.lastPosition =
-        minimum(item.firstPosition + (schedule.getQueries() - 1), b.scalar(problem.keys - 1));
+        minimum(item.firstPosition + (schedule.getQueries() - 1), b.scalar(problem.tokens - 1));
   return item;
 }
 

@@ -22,6 +22,7 @@ struct WorkItem {
   int64_t heads = 1;
 
   Val head(Val row) const { return firstHead + row % heads; }
+  Val query(Val row) const { return firstQuery + row / heads; }
   Val position(Val row) const { return firstPosition + row / heads; }
 };
 

@@ -34,6 +34,22 @@ std::optional<int64_t> exactLog2(Val value) {
   return llvm::Log2_64(*number);
 }
 
+/// How many of `count` neighbours one access can take.
+int64_t accessLength(Value tensor, int64_t count) {
+  auto op = tensor.getDefiningOp<TensorOp>();
+  Type element = op.getType().getElementType();
+  if (op.getStrides() != Strides::Vectorised || element.isInteger(1) ||
+      count * bytesOf(element) < 4)
+    return 1;
+  return std::min(count, pieceBytes / bytesOf(element));
+}
+
+Values shifted(Builder &b, ValueRange indices, int64_t offset) {
+  Values result(indices);
+  result.back() = b(result.back()) + offset;
+  return result;
+}
+
 } // namespace
 
 std::optional<int64_t> Val::constant() const {
@@ -154,7 +170,16 @@ Value Builder::tensor(StringRef name, Type element, ArrayRef<Expr> sizes, Stride
     texts.push_back(getStringAttr(size.str()));
   }
   return make<TensorOp>(MemRefType::get(shape, element), name, getArrayAttr(texts), strides,
-                        cleared);
+                        cleared, DenseI64ArrayAttr());
+}
+
+Value Builder::permuted(Value tensor, ArrayRef<int64_t> axes) {
+  auto source = tensor.getDefiningOp<TensorOp>();
+  auto sizes = llvm::map_to_vector(axes, [&](int64_t axis) { return source.getSize(axis); });
+  Value view = this->tensor(source.getTensorName(), source.getType().getElementType(), sizes,
+                            source.getStrides());
+  view.getDefiningOp<TensorOp>().setAxes(axes);
+  return view;
 }
 
 Val Builder::read(Value tensor, ValueRange indices, Val otherwise, Val condition) {
@@ -164,6 +189,37 @@ Val Builder::read(Value tensor, ValueRange indices, Val otherwise, Val condition
 
 void Builder::write(Val value, Value tensor, ValueRange indices, Val condition) {
   add<WriteOp>(value, tensor, indices, condition ? condition : i1(true));
+}
+
+Vals Builder::readVector(Value tensor, ValueRange indices, int64_t count, Val condition) {
+  Type element = cast<MemRefType>(tensor.getType()).getElementType();
+  Type type = isa<FloatType>(element) ? getF32Type() : element;
+  int64_t length = accessLength(tensor, count);
+  condition = condition ? condition : i1(true);
+  Vals values;
+  for (int64_t i = 0; i < count; i += length) {
+    Values place = shifted(*this, indices, i);
+    if (length == 1)
+      values.push_back(read(tensor, place, make<arith::ConstantOp>(getZeroAttr(type)), condition));
+    else
+      values.append(
+          (*this)(add<ReadVectorOp>(SmallVector<Type>(length, type), tensor, place, condition)
+                      .getResults()));
+  }
+  return values;
+}
+
+void Builder::writeVector(ArrayRef<Val> values, Value tensor, ValueRange indices, Val condition) {
+  int64_t length = accessLength(tensor, std::ssize(values));
+  condition = condition ? condition : i1(true);
+  for (int64_t i = 0; i < std::ssize(values); i += length) {
+    Values place = shifted(*this, indices, i);
+    if (length == 1)
+      write(values[i], tensor, place, condition);
+    else
+      add<WriteVectorOp>(llvm::to_vector_of<Value>(values.slice(i, length)), tensor, place,
+                         condition);
+  }
 }
 
 Vals Builder::loop(Val begin, Val end, Val step, ValueRange initial, Body<Values(Val, Vals)> body,
@@ -277,6 +333,12 @@ Vals Builder::map(ArrayRef<int64_t> shape, ValueRange inputs, Body<Values(Vals, 
 
 Val Builder::splat(ArrayRef<int64_t> shape, double value) {
   return map(shape, {}, [&](const Vals &, const Vals &) { return Values{f32(value)}; })[0];
+}
+
+Val Builder::narrow(Value tile, Type element) {
+  if (element.isF32())
+    return (*this)(tile);
+  return make<NarrowOp>(cast<RankedTensorType>(tile.getType()).clone(element), tile);
 }
 
 Val Builder::reduce(Combiner combiner, Value input, int64_t columns) {

@@ -99,8 +99,15 @@ public:
 
   mlir::Value tensor(llvm::StringRef name, mlir::Type element, llvm::ArrayRef<Expr> sizes,
                      Strides strides, bool cleared = false);
+  /// The same memory, with `axes` of `tensor` in that order.
+  mlir::Value permuted(mlir::Value tensor, llvm::ArrayRef<int64_t> axes);
   Val read(mlir::Value tensor, mlir::ValueRange indices, Val otherwise, Val condition = {});
   void write(Val value, mlir::Value tensor, mlir::ValueRange indices, Val condition = {});
+  /// `count` neighbours on the last axis, in the fewest accesses that the tensor's strides allow.
+  /// `count` is a power of two that divides the last index. What is not read is 0.
+  Vals readVector(mlir::Value tensor, mlir::ValueRange indices, int64_t count, Val condition = {});
+  void writeVector(llvm::ArrayRef<Val> values, mlir::Value tensor, mlir::ValueRange indices,
+                   Val condition = {});
 
   /// `scf.for`. The body takes the counter and the carried values, and gives their next state.
   Vals loop(Val begin, Val end, Val step, mlir::ValueRange initial, Body<Values(Val, Vals)> body,
@@ -120,6 +127,8 @@ public:
   /// `tile.map`. The body takes the element's index and the inputs' elements.
   Vals map(llvm::ArrayRef<int64_t> shape, mlir::ValueRange inputs, Body<Values(Vals, Vals)> body);
   Val splat(llvm::ArrayRef<int64_t> shape, double value);
+  /// Rounds a tile of f32 to `element`, unless that is f32.
+  Val narrow(mlir::Value tile, mlir::Type element);
   Val reduce(Combiner combiner, mlir::Value input, int64_t columns = 1);
   Val mma(mlir::Value a, mlir::Value b, mlir::Value addend, bool transposed, bool async = false);
 

@@ -32,7 +32,7 @@ void TileDialect::initialize() {
 LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError, ScheduleKind kind,
                                    int64_t queries, int64_t heads, int64_t keys, int64_t depth,
                                    int64_t values, int64_t stages, int64_t queryStages,
-                                   int64_t resident, bool /*stagedOutput*/) {
+                                   int64_t resident, bool /*stagedOutput*/, int64_t occupancy) {
   auto check = [&](StringRef name, int64_t value, int64_t unit, int64_t least, int64_t most) {
     if (value % unit == 0 && least <= value && value <= most)
       return true;
@@ -42,13 +42,20 @@ LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
   };
   if (!check("queries", queries, 1, 1, 256) || !check("heads", heads, 1, 1, 256) ||
       !check("keys", keys, 16, 16, 256) || !check("depth", depth, 16, 16, 1024) ||
-      !check("values", values, 32, 32, 512) || !check("stages", stages, 1, 1, 8) ||
-      !check("queryStages", queryStages, 1, 1, 2) || !check("resident", resident, 16, 0, values))
+      !check("values", values, 32, 0, 512) || !check("stages", stages, 1, 1, 8) ||
+      !check("occupancy", occupancy, 1, 1, 32) || !check("queryStages", queryStages, 1, 1, 2) ||
+      !check("resident", resident, 16, 0, values))
     return failure();
   int64_t rows = queries * heads;
   switch (kind) {
   case ScheduleKind::Portable:
-    return success(check("queries * heads", rows, warpRows, warpRows, 64));
+    return success(check("queries * heads", rows, warpRows, warpRows, values == 0 ? 256 : 64));
+  case ScheduleKind::FewRows:
+    return success(check("queries * heads", rows, warpRows, warpRows, 64) &&
+                   check("keys", keys, 16, 16, 32));
+  case ScheduleKind::Streaming:
+    return success(check("queries * heads", rows, 16, 16, 256) &&
+                   check("keys", keys, 64, 128, 128));
   case ScheduleKind::QueryMajor:
     return success(check("queries * heads", rows, 64, 128, 192) &&
                    check("values", values, 32, 32, 256) && check("stages", stages, 1, 2, 8));

@@ -67,7 +67,8 @@ def Tile_BufferLayout : Tile_Enum<"BufferLayout", "the order of a buffer's bytes
                                   ["swizzled", "plain", "linear"]>;
 def Tile_ScheduleKind : I32EnumAttr<"ScheduleKind", "a designed schedule", [
     I32EnumAttrCase<"Portable", 0, "portable">, I32EnumAttrCase<"QueryMajor", 1, "query_major">,
-    I32EnumAttrCase<"GatherPipeline", 2, "gather_pipeline">]> {
+    I32EnumAttrCase<"GatherPipeline", 2, "gather_pipeline">,
+    I32EnumAttrCase<"Streaming", 3, "streaming">, I32EnumAttrCase<"FewRows", 4, "few_rows">]> {
   let cppNamespace = "::sparse_attn::tile";
 }
 
@@ -84,7 +85,8 @@ def Tile_Layout : Tile_Attr<"Layout", "layout"> {
     registers are one left operand of a product, which is why scores become weights without moving.
 
     A thread has two rows, which it shares with the other three lanes of its quad. A tile with one
-    column is repeated in all four; a tile with four columns gives each lane one.
+    column is repeated in all four; a tile with four columns gives each lane one. A tile with
+    one row is repeated in every quad.
 
     A list is laid out for gathering. Up to 32 entries, lane `l` of every warp holds entry `l`.
     A longer one is cut into `rowWarps` runs, and a warp holds its own run in the same way.
@@ -94,12 +96,14 @@ def Tile_Layout : Tile_Attr<"Layout", "layout"> {
 }
 
 def Tile_Schedule : Tile_Attr<"Schedule", "schedule"> {
-  let summary = "Every tuning choice for one attention kernel";
+  let summary = "Every tuning choice for one attention or score kernel";
   let description = [{
-    A work item has `queries * heads` rows and `values` output columns. It visits `keys` keys in a
+    A work item has `queries * heads` rows and `values` output columns, of which scores have none.
+    It visits `keys` keys in a
     step, and multiplies `depth` channels at once. `stages` buffers hold keys and `queryStages`
     hold queries. `resident` channels of the queries stay in registers. With `stagedOutput`,
-    results leave through shared memory. A portable schedule with two `stages` copies the keys while
+    results leave through shared memory. `occupancy` blocks share a multiprocessor.
+    A portable schedule with two `stages` copies the keys while
     it multiplies the values, and the reverse.
   }];
   let parameters = (ins EnumParameter<Tile_ScheduleKind>:$kind, "int64_t":$queries,
@@ -107,10 +111,12 @@ def Tile_Schedule : Tile_Attr<"Schedule", "schedule"> {
                         DefaultValuedParameter<"int64_t", "1">:$stages,
                         DefaultValuedParameter<"int64_t", "1">:$queryStages,
                         DefaultValuedParameter<"int64_t", "0">:$resident,
-                        DefaultValuedParameter<"bool", "false">:$stagedOutput);
+                        DefaultValuedParameter<"bool", "false">:$stagedOutput,
+                        DefaultValuedParameter<"int64_t", "1">:$occupancy);
   let assemblyFormat = [{
     `<` $kind `,`
-    struct($queries, $heads, $keys, $depth, $values, $stages, $queryStages, $resident, $stagedOutput)
+    struct($queries, $heads, $keys, $depth, $values, $stages, $queryStages, $resident, $stagedOutput,
+           $occupancy)
     `>`
   }];
   let genVerifyDecl = 1;
@@ -121,10 +127,11 @@ def Tile_Schedule : Tile_Attr<"Schedule", "schedule"> {
 
 class Tile_Op<string keyword, list<Trait> traits = []> : Op<Tile_Dialect, keyword, traits>;
 
-def Tile_Matrix : RankedTensorOf<[F32, BF16, F16, I32], [HasAnyRankOfPred<[2]>, HasStaticShapePred],
+def Tile_Matrix : RankedTensorOf<[F32, BF16, F16, F8E4M3FN, I32],
+                                 [HasAnyRankOfPred<[2]>, HasStaticShapePred],
                                  "matrix tile">;
 def Tile_List : RankedTensorOf<[I32], [HasAnyRankOfPred<[1]>, HasStaticShapePred], "list tile">;
-def Tile_Global : MemRefOf<[F32, BF16, F16, I32, I1]>;
+def Tile_Global : MemRefOf<[F32, BF16, F16, F8E4M3FN, I32, I1]>;
 def Tile_Scalar : AnyTypeOf<[I1, I32, I64, F32]>;
 
 #endif

@@ -42,7 +42,8 @@ def Tile_RoleOp : Tile_Op<"role", [NoTerminator, NoRegionArguments, SingleBlock,
   let summary = "Code for some of a block's warps";
   let description = [{
     Roles end their kernel, take its warps in order, and run side by side. Each thread has
-    `registers` registers, on which the roles of one warpgroup agree. A `solo` role is one thread of
+    `registers` registers, on which the roles of one warpgroup agree; or, if that is 0 in all roles,
+    as many as the launch gives. A `solo` role is one thread of
     one warp. `barrier` serves `tile.sync`, and is set by `tile-allocate`.
   }];
   let arguments = (ins StrAttr:$title, ConfinedAttr<I64Attr, [IntPositive]>:$warps,
@@ -66,15 +67,19 @@ def Tile_TensorOp : Tile_Op<"tensor", [Pure]> {
   let summary = "A tensor in global memory";
   let description = [{
     `sizes` are host expressions. A name that starts with `_` is a temporary in the workspace; a
-    `cleared` one is zero when the kernel starts.
+    `cleared` one is zero when the kernel starts. With `axes`, axis `i` here is axis `axes[i]` in
+    memory; the last stays last.
   }];
   let arguments = (ins StrAttr:$tensor_name, StrArrayAttr:$sizes, Tile_Alignment:$strides,
-                       UnitAttr:$cleared);
+                       UnitAttr:$cleared, OptionalAttr<DenseI64ArrayAttr>:$axes);
   let results = (outs Tile_Global:$result);
   let assemblyFormat = [{
     $tensor_name $sizes $strides (`cleared` $cleared^)? attr-dict `:` type($result)
   }];
-  let extraClassDeclaration = [{ Expr getSize(int64_t axis); }];
+  let extraClassDeclaration = [{ 
+    Expr getSize(int64_t axis);
+    int64_t getAxisInMemory(int64_t axis) { return getAxes() ? (*getAxes())[axis] : axis; }
+  }];
   let hasVerifier = 1;
 }
 

@@ -26,6 +26,37 @@ def Tile_WriteOp : Tile_Op<"write", [MemoryEffects<[MemWrite]>]> {
   let hasVerifier = 1;
 }
 
+// A vector is 4, 8 or 16 bytes of neighbours on the last axis of a vectorised tensor. Its last index
+// is a multiple of its length, so that all of it is in range, or none.
+def Tile_ReadVectorOp : Tile_Op<"read_vector", [Pure]> {
+  let summary = "As `tile.read`, for a vector; it gives zeros where it touches nothing";
+  let arguments = (ins Tile_Global:$tensor, Variadic<I32>:$indices, I1:$condition);
+  let results = (outs Variadic<AnyTypeOf<[I32, F32]>>:$results);
+  let assemblyFormat = [{
+    $tensor `[` $indices `]` `if` $condition attr-dict `:` type($tensor) `->` type($results)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_WriteVectorOp : Tile_Op<"write_vector", [MemoryEffects<[MemWrite]>,
+                                                  AttrSizedOperandSegments]> {
+  let summary = "As `tile.write`, for a vector";
+  let arguments = (ins Variadic<AnyTypeOf<[I32, F32]>>:$values, Tile_Global:$tensor,
+                       Variadic<I32>:$indices, I1:$condition);
+  let assemblyFormat = [{
+    `(` $values `)` `,` $tensor `[` $indices `]` `if` $condition attr-dict `:` type($values) `->`
+    type($tensor)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_RoundOp : Tile_Op<"round", [Pure]> {
+  let summary = "What writing `value` to a tensor of a narrower type and reading it again gives";
+  let arguments = (ins F32:$value, TypeAttrOf<AnyTypeOf<[BF16, F16, F8E4M3FN]>>:$format);
+  let results = (outs F32:$result);
+  let assemblyFormat = "$value `to` $format attr-dict";
+}
+
 def Tile_TicketOp : Tile_Op<"ticket", [MemoryEffects<[MemRead, MemWrite]>]> {
   let summary = "Atomically adds 1 to a counter's first element, and gives its earlier value";
   let arguments = (ins MemRefOf<[I32]>:$counter);
@@ -52,20 +83,25 @@ def Tile_BallotOp : Tile_Op<"ballot", [MemoryEffects<[MemWrite]>]> {
 def Tile_YieldOp : Tile_Op<"yield", [Pure, Terminator, HasParent<"MapOp">]> {
   let summary = "The elements that a map gives";
   let arguments = (ins Variadic<Tile_Scalar>:$values);
-  let assemblyFormat = "$values attr-dict `:` type($values)";
+  let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
 }
 
 def Tile_MapOp : Tile_Op<"map", [RecursiveMemoryEffects, SingleBlock]> {
   let summary = "Makes tiles an element at a time";
   let description = [{
     The region takes the element's index (row and column, or the place in a list), then one element
-    of each input. An input has the results' shape, or one column, which is broadcast. The region
-    may use scalars from outside, so this one op is also iota, splat and table look-up.
+    of each input. An input has the results' shape, or one row or column, which is broadcast. The
+    region may use scalars from outside, so this one op is also iota, splat and table look-up. With
+    no results, it visits the elements of its first input.
   }];
   let arguments = (ins Variadic<RankedTensorOf<[F32, I32]>>:$inputs);
   let results = (outs Variadic<StaticShapeTensorOf<[F32, I32]>>:$results);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "`(` $inputs `)` attr-dict `:` functional-type($inputs, $results) $region";
+  let extraClassDeclaration = [{
+    /// The tile whose elements the region visits.
+    ::mlir::Value getDomain() { return getNumResults() > 0 ? getResults()[0] : getInputs()[0]; }
+  }];
   let hasRegionVerifier = 1;
 }
 
@@ -78,6 +114,17 @@ def Tile_ReduceOp : Tile_Op<"reduce", [Pure]> {
   let arguments = (ins Tile_Combiner:$combiner, Tile_Matrix:$input);
   let results = (outs Tile_Matrix:$result);
   let assemblyFormat = "$combiner $input attr-dict `:` type($input) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+def Tile_FoldOp : Tile_Op<"fold", [Pure]> {
+  let summary = "Column `c` is the sum of the columns that equal `c` modulo `period`";
+  let description = [{
+    The result has `period` columns, but at least 8. From 8 on, the sums stay within a thread.
+  }];
+  let arguments = (ins Tile_Matrix:$input, I64Attr:$period);
+  let results = (outs Tile_Matrix:$result);
+  let assemblyFormat = "$input `period` $period attr-dict `:` type($input) `->` type($result)";
   let hasVerifier = 1;
 }
 
@@ -179,11 +226,13 @@ def Tile_StoreOp : Tile_BoxOp<"store", [MemoryEffects<[MemWrite]>]> {
   let summary = "Writes a tile to a box";
   let description = [{
     Only the first `limit` rows are written. With `staging`, each warp hands its rows to TMA there.
+    With `keep`, the tile is f32, and is added to what the box holds times its row's factor.
   }];
   let arguments = !con((ins Tile_Matrix:$value), boxArguments,
-                       (ins Optional<I32>:$limit, Optional<Tile_Buffer>:$staging));
+                       (ins Optional<I32>:$limit, Optional<Tile_Buffer>:$staging,
+                            Optional<Tile_Matrix>:$keep));
   let assemblyFormat = "$value `,` " # boxFormat # [{
-    (`limit` $limit^)? (`staging` $staging^ `:` type($staging))? attr-dict `:` type($value) `->`
-    type($tensor)
+    (`limit` $limit^)? (`staging` $staging^ `:` type($staging))? (`keep` $keep^ `:` type($keep))?
+    attr-dict `:` type($value) `->` type($tensor)
   }];
 }

@@ -1,0 +1,103 @@
+// The few-rows schedule, for lists that only a few heads share. Such a gather does 16 FLOP a byte
+// at most, so what counts is the bytes in flight, not the tensor cores: the heads fill the 16 rows
+// of an mma.sync, and most of shared memory is rings that a warp of its own keeps full, also across
+// work items. Several such small blocks share a multiprocessor.
+#include "compiler/Schedules/Parts.h"
+#include "compiler/Schedules/Schedules.h"
+
+using namespace mlir;
+
+namespace sparse_attn::tile {
+namespace {
+
+class FewRows {
+public:
+  explicit FewRows(AttentionLoop &a)
+      : a(a), schedule(a.kernel.getScheduleAttr()), b(a.kernel.getLoc(), a.kernel.getContext()) {}
+
+  void build() {
+    int64_t warps = schedule.getRows() / warpRows;
+    startPersistentKernel(b, a.kernel, "few-rows", 2 * warps, schedule.getOccupancy());
+    queries = Ring(b, schedule.getQueryStages(), shapeOf(a.queries));
+    keys = Ring(b, schedule.getStages(), shapeOf(a.keys));
+    values = Ring(b, schedule.getStages(), shapeOf(a.values));
+    b.role("Attention", warps, /*registers=*/0, /*solo=*/false,
+           [&] { a.forEachItem(b, [&](Slicer &item) { attend(item); }); });
+    b.role("Gather", warps, /*registers=*/0, /*solo=*/false, [&] {
+      a.forEachItem(b, [&](Slicer &item) { gather(item); });
+      b.add<CopyWaitOp>();
+    });
+  }
+
+private:
+  void copy(Slicer &slicer, LoadOp load, const Ring &ring) {
+    Value slot = b.make<AcquireOp>(ring.channel);
+    slicer.copy(load, b.view(ring.buffers, slot), Eviction::Normal);
+    b.add<CommitOp>(ring.channel, slot);
+  }
+
+  /// Each list is read one step ahead. The queries' buffer is the last to come free.
+  void gather(Slicer &item) {
+    auto listAt = [&](Val step) { return a.atStep(item, step)(a.keys.getGather()); };
+    b.loop(b.i32(0), item(a.loop.getUpperBound()), b.i32(1), listAt(b.i32(0)),
+           [&](Val index, Vals list) {
+             Value next = listAt(index + 1);
+             Slicer step = a.atStep(item, index).bind(a.keys.getGather(), list[0]);
+             copy(step, a.keys, keys);
+             copy(step, a.values, values);
+             b.when(equal(index, 0), [&] { copy(step, a.queries, queries); });
+             return Values{next};
+           });
+  }
+
+  void attend(Slicer &item) {
+    Value querySlot = b.make<WaitOp>(queries.channel);
+    item.bind(a.queries.getResult(), b.view(queries.buffers, querySlot));
+    auto oneStep = [&](Val index, const Vals &carried) {
+      Slicer step = a.atStep(item, index);
+      step.bind(a.loop.getRegionIterArgs(), Values(ArrayRef(carried)));
+      auto multiply = [&](MmaOp product, const Ring &ring) {
+        Value slot = b.make<WaitOp>(ring.channel);
+        step.bind(product.getB(), b.view(ring.buffers, slot))(product.getResult());
+        b.add<ReleaseOp>(ring.channel, slot);
+      };
+      // The read starts before the wait, and is needed only for the mask.
+      step(a.keys.getGather());
+      b.comment("Queries times keys");
+      multiply(a.scores, keys);
+      b.comment("Softmax");
+      step(ValueRange{a.weights(), a.rescale.getResult()});
+      b.comment("Weights times values");
+      multiply(a.accumulate, values);
+      return step(a.loop.getYieldedValues());
+    };
+    Vals last = b.loop(b.i32(0), item(a.loop.getUpperBound()), b.i32(1), item(a.loop.getInitArgs()),
+                       oneStep);
+    b.add<ReleaseOp>(queries.channel, querySlot);
+    b.comment("Results");
+    item.bind(a.loop.getResults(), Values(ArrayRef(last)));
+    for (StoreOp store : a.stores)
+      item.emit(store);
+  }
+
+  AttentionLoop &a;
+  ScheduleAttr schedule;
+  Builder b;
+  Ring queries;
+  Ring keys;
+  Ring values;
+};
+
+} // namespace
+
+LogicalResult applyFewRows(AttentionLoop &attention) {
+  if (!attention.values || !attention.keys.getGather() ||
+      attention.values.getGather() != attention.keys.getGather())
+    return attention.kernel.emitOpError(
+        "needs keys and values gathered by one list to be few-rows");
+  FewRows(attention).build();
+  attention.kernel.erase();
+  return success();
+}
+
+} // namespace sparse_attn::tile

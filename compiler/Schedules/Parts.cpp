@@ -1,0 +1,48 @@
+#include "compiler/Schedules/Parts.h"
+
+#include "support/Plan.h"
+
+using namespace mlir;
+
+namespace sparse_attn::tile {
+
+void startPersistentKernel(Builder &b, KernelOp kernel, StringRef schedule, int64_t warps,
+                           int64_t occupancy) {
+  b.setInsertionPointAfter(kernel);
+  auto scheduled = cast<KernelOp>(b.cloneWithoutRegions(*kernel.getOperation()));
+  scheduled.setTitle((kernel.getTitle() + ", " + schedule).str());
+  scheduled.setWarps(warps);
+  scheduled.setBlocks(min(Expr::parse(kernel.getBlocks()),
+                          Expr::name(std::string(Plan::multiprocessors)) * occupancy)
+                          .str());
+  scheduled.setOccupancy(occupancy);
+  b.createBlock(&scheduled.getRegion());
+}
+
+Ring::Ring(Builder &b, int64_t slots, MatrixShape shape)
+    : buffers(b.alloc(slots, shape)),
+      channel(b.make<ChannelOp>(slots, IntegerAttr(), IntegerAttr(), IntegerAttr())) {}
+
+void Ring::send(Builder &b, Slicer &slicer, LoadOp load, Eviction eviction) const {
+  // The box may depend on a read, which should not wait for the slot.
+  slicer(load.getIndices());
+  Value slot = b.make<AcquireOp>(channel);
+  slicer.fill(load, buffers, channel, slot, eviction);
+  b.add<CommitOp>(channel, slot);
+}
+
+Turns::Turns(Builder &b, int64_t groups)
+    : handoff(b.make<HandoffOp>(groups, IntegerAttr(), IntegerAttr())), groups(groups) {}
+
+void Turns::start(Builder &b) const {
+  b.when(equal(b.id(Id::Warpgroup), groups - 1), [&] { pass(b); });
+}
+void Turns::await(Builder &b) const { b.add<AwaitOp>(handoff, b.id(Id::Warpgroup)); }
+void Turns::pass(Builder &b) const { b.add<SignalOp>(handoff, (b.id(Id::Warpgroup) + 1) % groups); }
+
+RegisterSplit::RegisterSplit(int64_t groups)
+    : producers(groups == 2 ? 40 : 32),
+      consumers((launchRegisters((groups + 1) * warpsPerGroup) * (groups + 1) - producers) /
+                groups / 8 * 8) {}
+
+} // namespace sparse_attn::tile

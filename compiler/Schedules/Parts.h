@@ -1,0 +1,56 @@
+#pragma once
+
+#include "compiler/Schedules/Slicer.h"
+
+// What the Hopper schedules share.
+namespace sparse_attn::tile {
+
+/// Null unless the block has exactly one.
+template <typename Op>
+Op onlyOp(mlir::Block *block) {
+  auto ops = block->getOps<Op>();
+  return llvm::hasSingleElement(ops) ? *ops.begin() : Op();
+}
+
+/// Adds an empty kernel after `kernel`, with `occupancy` blocks for each multiprocessor, and moves
+/// into it.
+void startPersistentKernel(Builder &b, KernelOp kernel, llvm::StringRef schedule, int64_t warps,
+                           int64_t occupancy = 1);
+
+/// Buffers with the channel that guards them.
+struct Ring {
+  Ring() = default;
+  Ring(Builder &b, int64_t slots, MatrixShape shape);
+
+  /// Fills the next slot by TMA.
+  void send(Builder &b, Slicer &slicer, LoadOp load, Eviction eviction) const;
+
+  mlir::Value buffers;
+  mlir::Value channel;
+};
+
+/// Has the warpgroups of a role issue their products one after another.
+class Turns {
+public:
+  Turns() = default;
+  Turns(Builder &b, int64_t groups);
+
+  /// Gives warpgroup 0 its first turn.
+  void start(Builder &b) const;
+  void await(Builder &b) const;
+  void pass(Builder &b) const;
+
+private:
+  mlir::Value handoff;
+  int64_t groups = 0;
+};
+
+/// The registers of a block with some consumer warpgroups, and one that only feeds TMA.
+struct RegisterSplit {
+  explicit RegisterSplit(int64_t groups);
+
+  int64_t producers;
+  int64_t consumers;
+};
+
+} // namespace sparse_attn::tile

@@ -1,0 +1,233 @@
+// Scores as a loop over tiles of keys. The keys are the rows of the product, and its columns are
+// the heads of a few queries, head by head. So the sum over heads runs along one thread's
+// registers.
+#include "compiler/Tiling/Score.h"
+
+#include "compiler/Tiling/Import.h"
+#include "compiler/Tiling/Problem.h"
+#include "compiler/Tiling/Rows/Rows.h"
+#include "dialect/SparseAttn/Shapes.h"
+#include "support/Plan.h"
+
+#include <mlir/IR/Matchers.h>
+
+using namespace mlir;
+
+namespace sparse_attn::tile {
+namespace {
+
+/// Whether f(c * x) = c * f(x) for c > 0, as for ReLU. Then FP8 scales can wait until after it.
+bool isHomogeneous(Region &activation) {
+  if (activation.empty())
+    return true;
+  Operation *last = activation.front().getTerminator()->getOperand(0).getDefiningOp();
+  return isa_and_present<arith::MaximumFOp, arith::MaxNumFOp>(last) &&
+         last->getOperand(0) == activation.getArgument(0) &&
+         matchPattern(last->getOperand(1), m_AnyZeroFloat());
+}
+
+class ScoreBuilder {
+public:
+  ScoreBuilder(Builder &b, ir::ScoreOp op, ScheduleAttr schedule, Chunk &chunk,
+               const ChunkTensor &scores)
+      : b(b), op(op), problem(op), schedule(schedule), chunk(chunk), scores(scores),
+        element(problem.multipliesFp8(schedule.getKind()) ? Float8E4M3FNType::get(b.getContext())
+                                                          : problem.element),
+        scale(op.getScale().value_or(1)), columns(schedule.getRows()) {
+    std::optional<Number> known = scale.constant();
+    scalesWait = isHomogeneous(op.getActivation()) && known && toDouble(*known) > 0;
+  }
+
+  void build(ScoreRange range) {
+    if (problem.rounds) {
+      Chunk all = Chunk::whole(problem.entries);
+      roundedKeys = buildQuantise(b, op.getKey(), all, element, temporaryName(op, "keys"));
+      roundedQueries =
+          buildQuantise(b, op.getQuery(), chunk, element, temporaryName(op, "queries"));
+    }
+    // An item is a span of a query tile's keys: enough spans to balance the blocks, but long ones.
+    Expr tiles = ceilDiv(chunk.queries, schedule.getQueries());
+    Expr rows = problem.batch * problem.groups * tiles;
+    Expr spans = max(min(ceilDiv(Expr::name(std::string(Plan::multiprocessors)) * 16, max(rows, 1)),
+                         floorDiv(problem.entries, 16 * schedule.getKeys())),
+                     1);
+    requireItems(b,
+                 problem.batch * problem.groups * ceilDiv(chunk.capacity, schedule.getQueries()));
+    KernelOp kernel = chunk.addKernel(b, "scores", schedule.getKeys() / warpRows, rows * spans);
+    kernel.setScheduleAttr(schedule);
+    OpBuilder::InsertionGuard guard(b);
+    b.setInsertionPointToStart(kernel.getBody());
+    b.work(b.scalar(rows * spans), [&](Val item) {
+      // Neighbouring items read the same keys.
+      auto [afterTile, tile] = b.divide(item, tiles);
+      auto [afterSpan, span] = b.divide(afterTile, spans);
+      std::tie(batch, group) = b.divide(afterSpan, problem.groups);
+      firstRow = tile * schedule.getQueries();
+      firstHead = group * problem.groupHeads;
+      auto [begin, end] = keysOf(range);
+      Val tileCount = (maximum(end - begin, 0) + (schedule.getKeys() - 1)) / schedule.getKeys();
+      Val length = b.divide(tileCount + b.scalar(spans - 1), spans).first * schedule.getKeys();
+      begin = begin + span * length;
+      buildItem(begin, minimum(begin + length, end));
+    });
+  }
+
+private:
+  Val position(Val row) { return row + b.scalar(chunk.first + problem.tokens - problem.queries); }
+  Val rowOf(Val column) { return firstRow + column % schedule.getQueries(); }
+  Val headOf(Val column) { return firstHead + column / schedule.getQueries(); }
+
+  std::pair<Val, Val> keysOf(ScoreRange range) {
+    if (!range.bounds)
+      return {b.i32(0), b.scalar(problem.entries)};
+    Val lastRow = minimum(firstRow + (schedule.getQueries() - 1), b.scalar(chunk.queries - 1));
+    Val begin = importRegion(b, *range.bounds, {batch, position(firstRow)})[0] * range.run;
+    Val end = importRegion(b, *range.bounds, {batch, position(lastRow)})[1] * range.run;
+    // Whole sectors of a row of scores.
+    return {begin & -8, end};
+  }
+
+  Val load(Value tensor, ValueRange indices, ArrayRef<int64_t> box) {
+    auto type = RankedTensorType::get({llvm::product_of(box.drop_back()), box.back()}, element);
+    return b.make<LoadOp>(type, tensor, indices, box, Value());
+  }
+
+  Val loadQueries(Val channel) {
+    Value tensor = problem.rounds ? roundedQueries.values(b) : importTensor(b, op.getQuery());
+    Val query = problem.rounds ? firstRow : firstRow + b.scalar(chunk.first);
+    return load(b.permuted(tensor, {0, 2, 1, 3}), {batch, firstHead, query, channel},
+                {1, schedule.getHeads(), schedule.getQueries(), schedule.getDepth()});
+  }
+
+  /// The indices of a key's row.
+  Values keyRow(Val key) {
+    std::vector<Expr> shape = ir::tensorInfo(op.getKey()).shape;
+    if (shape.size() == 3)
+      return {batch, key};
+    return {batch, key, group / (problem.groups / shape[2].constantInteger().value_or(1))};
+  }
+
+  Val loadKeys(Val key, Val channel) {
+    Values indices = keyRow(key);
+    indices.push_back(channel);
+    SmallVector<int64_t> box(indices.size(), 1);
+    box[1] = schedule.getKeys();
+    box.back() = schedule.getDepth();
+    return load(problem.rounds ? roundedKeys.values(b) : importTensor(b, op.getKey()), indices,
+                box);
+  }
+
+  /// In pieces, if `queries` is null since whole rows do not fit in shared memory.
+  Val multiply(Val queries, Val key) {
+    if (queries)
+      return b.mma(loadKeys(key, b.i32(0)), queries, {}, /*transposed=*/true);
+    auto piece = [&](Val channel, Vals sums) {
+      Val keys = loadKeys(key, channel);
+      return Values{b.mma(keys, loadQueries(channel), sums[0], /*transposed=*/true)};
+    };
+    return b.loop(b.i32(0), b.i32(problem.depth), b.i32(schedule.getDepth()),
+                  b.splat({schedule.getKeys(), columns}, 0), piece)[0];
+  }
+
+  Val queryScale(Val column) {
+    Val factor = b.scalar(scale, b.getF32Type());
+    if (!problem.rounds)
+      return factor;
+    return factor *
+           b.read(roundedQueries.scales(b), {batch, rowOf(column), headOf(column)}, b.f32(0));
+  }
+
+  Val weight(Val column) {
+    Val value = b.f32(1);
+    if (op.getWeights())
+      value = b.read(importTensor(b, op.getWeights()),
+                     {batch, rowOf(column) + b.scalar(chunk.first), headOf(column)}, b.f32(0));
+    return scalesWait ? value * queryScale(column) : value;
+  }
+
+  void buildItem(Val begin, Val end) {
+    Val queries = schedule.getDepth() >= problem.depth ? loadQueries(b.i32(0)) : Val();
+    Val weights = b.map({1, columns}, {},
+                        [&](Vals index, const Vals &) { return Values{weight(index[1])}; })[0];
+    b.loop(begin, end, b.i32(schedule.getKeys()), [&](Val firstKey) {
+      Val keyScales = b.map({schedule.getKeys(), 1}, {}, [&](Vals index, const Vals &) {
+        return Values{problem.rounds
+                          ? b.read(roundedKeys.scales(b), keyRow(firstKey + index[0]), b.f32(0))
+                          : b.f32(1)};
+      })[0];
+      auto activate = [&](Vals index, Vals in) {
+        Val x = scalesWait ? in[0] : in[0] * in[2] * queryScale(index[1]);
+        if (!op.getActivation().empty())
+          x = importRegion(
+              b, op.getActivation(),
+              {x, batch, headOf(index[1]), position(rowOf(index[1])), firstKey + index[0]})[0];
+        // The heads are padded to a power of two.
+        if (problem.groupHeads < schedule.getHeads())
+          x = select(index[1] < problem.groupHeads * schedule.getQueries(), x * in[1], b.f32(0));
+        else
+          x = x * in[1];
+        return Values{x};
+      };
+      Val terms = b.map({schedule.getKeys(), columns},
+                        {multiply(queries, firstKey), weights, keyScales}, activate)[0];
+      store(terms, keyScales, firstKey);
+    });
+  }
+
+  void store(Val terms, Val keyScales, Val firstKey) {
+    int64_t queries = schedule.getQueries();
+    auto type =
+        RankedTensorType::get({schedule.getKeys(), std::max<int64_t>(queries, 8)}, b.getF32Type());
+    b.map(type.getShape(), {b.make<FoldOp>(type, terms, queries), keyScales},
+          [&](Vals index, Vals in) {
+            Value tensor = scores(b);
+            Values indices{batch, firstRow + index[1], group, firstKey + index[0]};
+            if (cast<MemRefType>(tensor.getType()).getRank() == 3)
+              indices.erase(indices.begin() + 2);
+            b.write(scalesWait ? in[0] * in[1] : in[0], tensor, indices,
+                    queries < 8 ? index[1] < queries : Val());
+            return Values{};
+          });
+  }
+
+  Builder &b;
+  ir::ScoreOp op;
+  ScoreProblem problem;
+  ScheduleAttr schedule;
+  Chunk &chunk;
+  const ChunkTensor &scores;
+  Type element;
+  Expr scale;
+  int64_t columns;
+  bool scalesWait = false;
+  Quantised roundedKeys;
+  Quantised roundedQueries;
+  // The work item. Rows count from the chunk's first query.
+  Val batch;
+  Val group;
+  Val firstRow;
+  Val firstHead;
+};
+
+} // namespace
+
+ScoreProblem::ScoreProblem(ir::ScoreOp score) {
+  ir::TensorInfo query = ir::tensorInfo(score.getQuery());
+  ir::ScoresLayout result = ir::layoutOfScores(score.getResult());
+  batch = result.batch;
+  queries = result.queries;
+  entries = result.entries;
+  tokens = result.tokens;
+  groups = result.groups.constantInteger().value_or(1);
+  groupHeads = query.shape[2].constantInteger().value_or(1) / groups;
+  depth = query.shape[3].constantInteger().value_or(1);
+  element = convertType(score.getContext(), query.type.value_or(ElementType::F32));
+  rounds = score.usesFp8();
+}
+
+void buildScore(Builder &b, ir::ScoreOp score, ScheduleAttr schedule, Chunk &chunk,
+                const ChunkTensor &scores, ScoreRange range) {
+  ScoreBuilder(b, score, schedule, chunk, scores).build(range);
+}
+
+} // namespace sparse_attn::tile
