@@ -2,7 +2,7 @@
 // of them: the query's own up to the query, the `local_blocks` - 1 before it, and the best others.
 // Queries and keys arrive normalised and rotated.
 sparse_attn.program @minimax_m3 version 1 "MiniMax M3: each KV group reads its best blocks."
-    dims(B = 1, S = 4096, N = S, H = 64, G = 4, D = 128, Dv = D, Di = 128)
+    dims(B = 1, S = 4096, N = S, H = 64, G = ceildiv(H, 16), D = 128, Dv = D, Di = 128)
     params(block: int = 128, blocks: int = 16, local_blocks: int = 1, scale: real = 1 / sqrt(D))
     inputs(%q: float[B, S, H, D], %k: float[B, N, G, D], %v: float[B, N, G, Dv],
            %index_q: float[B, S, G, Di], %index_k: float[B, N, Di])

@@ -3,7 +3,7 @@
 // rank the blocks. The query's own block, the one before it and the first are always chosen.
 // `lse` is that of the chosen blocks.
 sparse_attn.program @nsa version 1 "Native sparse attention: pooled, selected and window branches."
-    dims(B = 1, S = 4096, N = S, H = 64, G = 4, D = 192, Dv = min(128, D))
+    dims(B = 1, S = 4096, N = S, H = 64, G = ceildiv(H, 16), D = 192, Dv = min(128, D))
     params(block: int = 64, blocks: int = 16, window: int = 512, scale: real = 1 / sqrt(D))
     inputs(%q: float[B, S, H, D], %k: float[B, N, G, D], %v: float[B, N, G, Dv],
            %pooled_gate: float[B, S, H], %selected_gate: float[B, S, H],

@@ -2,8 +2,8 @@
 // all, and those that no complete pool holds yet. q, k and index_q arrive normalised and rotated,
 // and index_k raw. The tables hold a row for each position, and a column for each rotary pair.
 sparse_attn.program @qwen4_exp version 1 "Qwen4-Exp: gated attention over the best mean pools."
-    dims(B = 1, S = 4096, N = S, H = 24, G = 2, D = 256, Dv = D, Hi = 4, Di = 128,
-         T = N, R = min(32, floordiv(Di, 2)))
+    dims(B = 1, S = 4096, N = S, H = 24, G = 2 - mod(H, 2), D = 256, Dv = D,
+         Hi = 4, Di = 128, T = N, R = min(32, floordiv(Di, 2)))
     params(budget: int = 2048, pool: int = 4, index_fp8: int = 0, eps: real = 1.0e-6,
            scale: real = 1 / sqrt(D))
     inputs(%q: float[B, S, H, D], %k: float[B, N, G, D], %v: float[B, N, G, Dv],

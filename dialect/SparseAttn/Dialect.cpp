@@ -95,16 +95,25 @@ void InputAttr::print(AsmPrinter &printer) const {
   printer << ">";
 }
 
+// The relation is quoted, since angle brackets must balance in an attribute.
 Attribute RequirementAttr::parse(AsmParser &parser, Type) {
-  RequirementAttr requirement;
-  if (parser.parseLess() || parseRequirement(parser, requirement) || parser.parseGreater())
+  ExprAttr left, right;
+  std::string relation, message;
+  if (parser.parseLess() || parseExpr(parser, left) || parser.parseString(&relation) ||
+      parseExpr(parser, right) || parser.parseComma() || parser.parseString(&message) ||
+      parser.parseGreater())
     return {};
-  return requirement;
+  if (!llvm::is_contained<StringRef>({"==", "<", "<=", ">", ">="}, relation)) {
+    parser.emitError(parser.getNameLoc(), "expected a comparison: ==, <, <=, > or >=");
+    return {};
+  }
+  return get(parser.getContext(), left, relation, right, message);
 }
 
 void RequirementAttr::print(AsmPrinter &printer) const {
-  printer << "<";
-  printRequirement(printer, *this);
+  printer << "<" << getLeft().getValue().str() << " \"" << getRelation() << "\" "
+          << getRight().getValue().str() << ", ";
+  printer.printString(getMessage());
   printer << ">";
 }
 

@@ -260,3 +260,33 @@ module attributes {test.a = #sparse_attn.specialization<arch = "sm_80", dtype = 
 
 // expected-error @below {{the alignment of "q" must be strided, contiguous or vectorised}}
 module attributes {test.a = #sparse_attn.specialization<arch = "sm_80", dtype = "f16", symbols = {}, buckets = {}, alignment = {q = 1}>} {}
+
+// -----
+
+// expected-error @below {{the image is too narrow}}
+sparse_attn.program @p version 1 inputs(%q: float[1, 8, 16]) requires(2 > 3, "the image is too narrow") {
+  %o = rms_norm %q eps(0)
+  return out = %o
+}
+
+// -----
+
+// expected-error @below {{a requirement uses 'w', which is no dimension or parameter}}
+sparse_attn.program @p version 1 inputs(%q: float[1, 8, 16]) requires(w > 3, "too narrow") {
+  %o = rms_norm %q eps(0)
+  return out = %o
+}
+
+// -----
+
+// expected-error @below {{expected a comparison: ==, <, <=, > or >=}}
+sparse_attn.program @p version 1 inputs(%q: float[1, 8, 16]) requires(1 = 1, "odd") {
+}
+
+// -----
+
+// expected-error @below {{message of 'requires' must be one line of UTF-8}}
+sparse_attn.program @p version 1 inputs(%q: float[1, 8, 16]) requires(1 == 1, "two\nlines") {
+  %o = rms_norm %q eps(0)
+  return out = %o
+}
