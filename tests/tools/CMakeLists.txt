@@ -9,3 +9,4 @@ foreach(file IN LISTS files)
   set_tests_properties(${name} PROPERTIES
     ENVIRONMENT SPARSE_ATTN_BIN_DIR=${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 endforeach()
+set_tests_properties(tools-ptxas PROPERTIES SKIP_REGULAR_EXPRESSION "needs NVRTC")

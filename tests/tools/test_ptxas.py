@@ -1,0 +1,89 @@
+"""The ptxas gate: usual problems compile with no spill in a tuned kernel and no C75xx line."""
+
+import os
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from command_line import BIN, call, require_nvrtc
+
+EXAMPLES_FOLDER = Path(__file__).parents[2] / "examples"
+# How `list` shows the head sizes of a program that is tied to no model.
+PLAIN_HEADS = "  G: int = H (compiled in)\n  D: int = 128 (compiled in)\n  Dv: int = D ("
+HEAD_SIZES = ["D=64", "D=96", "D=128", "D=192,Dv=128", "D=256"]
+# Their regions leave the query-major consumers two registers short.
+KNOWN_SPILLS = [
+    (EXAMPLES_FOLDER / "dilated_global_bias.mlir",),
+    ("neighborhood_2d", "--shape=H=32,G=8,D=64"),
+    ("neighborhood_2d", "--shape=H=32,G=8,D=96"),
+]
+
+
+@pytest.fixture(scope="module")
+def programs():
+    require_nvrtc()
+    built_in = [line.split()[0] for line in call("list").stdout.splitlines()]
+    return built_in + sorted(EXAMPLES_FOLDER.glob("*.mlir"))
+
+
+def check(problems, *options):
+    """Compiles each, a few at a time, and gives the PTX."""
+
+    def compile_one(problem):
+        line = [BIN / "sparse-attn", "compile", *problem, *options, "--emit=ptx"]
+        return subprocess.run(line, capture_output=True, text=True, timeout=600)
+
+    with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), 8)) as pool:
+        results = list(pool.map(compile_one, problems))
+    faults = [f"{result.args[2:]}:\n{result.stderr}" for result in results if result.returncode]
+    assert not faults, "\n".join(faults)
+    return [result.stdout for result in results]
+
+
+def check_strictly(problems):
+    sound = [problem for problem in problems if tuple(problem[:2]) not in KNOWN_SPILLS]
+    return check(sound, "--arch=sm_90a", "--strict")
+
+
+@pytest.mark.xfail(reason="spills 8 bytes", raises=AssertionError)
+@pytest.mark.parametrize("problem", KNOWN_SPILLS)
+def test_known_spills(programs, problem):
+    check([problem], "--arch=sm_90a", "--strict")
+
+
+def test_default_sizes(programs):
+    check_strictly([[program] for program in programs])
+
+
+def test_head_sizes(programs):
+    """Each program with free head sizes takes each size, and the two types in turn."""
+    free = [name for name in programs if PLAIN_HEADS in call("list", name).stdout]
+    assert "causal" in free
+    free.append("sparse_gqa")
+    check_strictly(
+        [name, f"--shape=H=32,G=8,{sizes}", "--dtype", ("bf16", "f16")[(row + column) % 2]]
+        for row, name in enumerate(free)
+        for column, sizes in enumerate(HEAD_SIZES)
+    )
+
+
+def test_benchmark_masks(programs):
+    masks = ["causal", "sliding_window", "documents", "block_sparse"]
+    check_strictly([name, "--shape=S=16384,H=32,G=8,D=128"] for name in masks)
+
+
+def test_latent_attention_keeps_its_cache_hints(programs):
+    """The runtime drops the hints if ptxas miscompiles them, which costs speed."""
+    sources = check_strictly(
+        ["sparse_mla", f"--shape=N=32768,H={heads},D={size}", "--dtype", dtype]
+        for heads in (64, 128)
+        for size in (512, 576)
+        for dtype in ("bf16", "f16")
+    )
+    assert all("cp.async.cg.shared.global.L2::cache_hint" in ptx for ptx in sources)
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_89", "sm_100", "sm_120"])
+def test_other_architectures(programs, arch):
+    assert all(f".target {arch}" in ptx for ptx in check([[p] for p in programs], "--arch", arch))
