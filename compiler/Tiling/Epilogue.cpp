@@ -2,7 +2,6 @@
 
 #include "compiler/TilePasses.h"
 #include "compiler/Tiling/Import.h"
-#include "compiler/Tiling/Rows/Rows.h"
 #include "dialect/SparseAttn/Shapes.h"
 
 using namespace mlir;
@@ -62,15 +61,14 @@ Val sigmoid(Val x) { return fastReciprocal(fastExp2(x * -log2e) + 1); }
 
 bool fusesIntoAttends(Operation *op) {
   ValueRange parts = partsOf(op);
-  return !parts.empty() && !fusesIntoUser(op) &&
-         llvm::all_of(llvm::enumerate(parts), [&](auto part) {
-           auto attend = part.value().template getDefiningOp<ir::AttendOp>();
-           if (!attend || !part.value().hasOneUse() || (parts.size() > 1 && !canAdd(attend)))
-             return false;
-           if (auto merge = dyn_cast<ir::MergeOp>(op))
-             return merge.getLses()[part.index()] == attend.getLse() && attend.getLse().hasOneUse();
-           return isa<BlockArgument>(cast<ir::GateOp>(op).getLogits()[part.index()]);
-         });
+  return !parts.empty() && llvm::all_of(llvm::enumerate(parts), [&](auto part) {
+    auto attend = part.value().template getDefiningOp<ir::AttendOp>();
+    if (!attend || !part.value().hasOneUse() || (parts.size() > 1 && !canAdd(attend)))
+      return false;
+    if (auto merge = dyn_cast<ir::MergeOp>(op))
+      return merge.getLses()[part.index()] == attend.getLse() && attend.getLse().hasOneUse();
+    return isa<BlockArgument>(cast<ir::GateOp>(op).getLogits()[part.index()]);
+  });
 }
 
 void buildEpilogue(const Problem &problem, ScheduleAttr schedule, const WorkItem &item,
