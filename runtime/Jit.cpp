@@ -17,20 +17,6 @@ namespace {
 namespace fs = std::filesystem;
 using Clock = std::chrono::steady_clock;
 
-void checkArch(const std::string &arch) {
-  int number = 0;
-  std::string_view suffix = "?";
-  if (arch.starts_with("sm_")) {
-    const char *end = arch.data() + arch.size();
-    if (const auto parsed = std::from_chars(arch.data() + 3, end, number); parsed.ec == std::errc())
-      suffix = {parsed.ptr, end};
-  }
-  if (!suffix.empty() && suffix != "a" && suffix != "f")
-    refuse("the architecture must be like sm_80 or sm_90a, but is '{}'", arch);
-  if (number < 80)
-    fail(ErrorKind::Unsupported, "the architecture must be sm_80 or later, but is {}", arch);
-}
-
 /// Enough of a key to tell entries apart by eye.
 std::string shortKey(const std::string &key) { return key.substr(0, 12); }
 
@@ -109,6 +95,20 @@ void logKernels(const Binary &binary) {
 }
 
 } // namespace
+
+void checkArch(const std::string &arch) {
+  int number = 0;
+  std::string_view suffix = "?";
+  if (arch.starts_with("sm_")) {
+    const char *end = arch.data() + arch.size();
+    if (const auto parsed = std::from_chars(arch.data() + 3, end, number); parsed.ec == std::errc())
+      suffix = {parsed.ptr, end};
+  }
+  if (!suffix.empty() && suffix != "a" && suffix != "f")
+    refuse("the architecture must be like sm_80 or sm_90a, but is '{}'", arch);
+  if (number < 80)
+    fail(ErrorKind::Unsupported, "the architecture must be sm_80 or later, but is {}", arch);
+}
 
 std::shared_ptr<const Plan> Jit::plan(const ParsedProgram &program,
                                       const Specialization &specialization,

@@ -9,6 +9,9 @@
 
 namespace sparse_attn {
 
+/// Refuses a malformed arch, and one before sm_80.
+void checkArch(const std::string &arch);
+
 /// The two compilers behind the cache. Tests put in their own.
 struct Toolchain {
   std::string compilerIdentity;

@@ -2,6 +2,7 @@
 
 #include "compiler/Interpreter/Cost.h"
 #include "compiler/Interpreter/Patterns.h"
+#include "dialect/SparseAttn/Shapes.h"
 
 #include <atomic>
 #include <numbers>
@@ -98,6 +99,27 @@ double estimateRowCost(const ParsedProgram &program, const HostProblem &problem)
   Environment environment(program, problem);
   // Masks cost less than the dense attention that they are counted with.
   return costOfRow(environment, environment.program().returnOp().getOutputs(), /*keys=*/0);
+}
+
+double estimateKeptBytes(const ParsedProgram &program, const HostProblem &problem) {
+  Environment environment(program, problem);
+  // A score's keys have slack too.
+  llvm::DenseMap<mlir::Value, double> copies;
+  mlir::Block &block = environment.program().block();
+  for (auto attend : block.getOps<ir::AttendOp>())
+    for (const ir::KeySource &source : ir::sourcesOf(attend))
+      if (environment.integer(ir::tensorInfo(source.key).stride) > 1)
+        copies[source.key] = copies[source.value] = 1;
+  for (auto score : block.getOps<ir::ScoreOp>())
+    if (score.getKey().getDefiningOp())
+      copies[score.getKey()] = 2;
+  double bytes = 0;
+  for (auto [tensor, count] : copies) {
+    RowLayout layout = environment.layoutOf(tensor);
+    bytes += count * double(layout.batches()) * double(layout.queries()) * double(layout.width()) *
+             sizeof(double);
+  }
+  return bytes;
 }
 
 } // namespace sparse_attn

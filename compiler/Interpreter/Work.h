@@ -12,4 +12,7 @@ double estimateOperations(const ParsedProgram &program, const HostProblem &probl
 /// At most how many products the interpreter takes for one row of all outputs.
 double estimateRowCost(const ParsedProgram &program, const HostProblem &problem);
 
+/// The memory of the results that the interpreter computes in full, such as pooled keys.
+double estimateKeptBytes(const ParsedProgram &program, const HostProblem &problem);
+
 } // namespace sparse_attn

@@ -1,5 +1,6 @@
 #include "tools/common/Job.h"
 
+#include "compiler/Interpreter/Work.h"
 #include "runtime/Programs.h"
 #include "tools/common/RandomInputs.h"
 
@@ -112,7 +113,8 @@ void Job::load(int copies) {
   for (const auto *views : {&bound.inputs, &bound.outputs})
     for (const TensorView &view : *views)
       bytes += double(contiguousBytes(view));
-  requireHostMemory(bytes * copies + referenceBytes(bound));
+  requireHostMemory(bytes * copies + referenceBytes(bound) +
+                    estimateKeptBytes(parsed, hostProblem()));
 
   inputTensors.clear();
   outputTensors.clear();
@@ -125,7 +127,7 @@ void Job::load(int copies) {
 }
 
 void Job::loadInputs(const std::vector<bool> &wanted) {
-  double bytes = 0;
+  double bytes = estimateKeptBytes(parsed, hostProblem());
   for (size_t i = 0; i < wanted.size(); ++i)
     bytes += wanted[i] ? double(contiguousBytes(bound.inputs[i])) : 0;
   requireHostMemory(bytes);

@@ -1,4 +1,5 @@
 #include "compiler/Interpreter/Survey.h"
+#include "runtime/Jit.h"
 #include "tools/common/Job.h"
 #include "tools/common/OutputFile.h"
 #include "tools/sparse-attn/Commands.h"
@@ -64,6 +65,7 @@ int show(const Arguments &arguments) {
     requireWritable(*path);
 
   std::string arch = chooseArch(arguments);
+  checkArch(arch);
   std::vector<AttendSchedule> schedules = chooseSchedules(
       job.program(), specializationOf(job.program().signature, job.problem(), arch));
   job.loadInputs(inputsOfPatterns(job.program()));
