@@ -63,7 +63,7 @@ public:
       sums = row.reduceSlices(sums, plus);
     }
     for (auto [sum, total] : llvm::zip_equal(sums, totals))
-      sum = select(equal(total, 0), b.f32(0), sum * fastReciprocal(total));
+      sum = sum * fastReciprocal(total);
     return sums;
   }
 

@@ -6,6 +6,7 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <random>
 
 namespace sparse_attn::simulator {
@@ -30,7 +31,10 @@ std::vector<double> elementsOf(const TensorView &tensor) {
 } // namespace
 
 Call::Call(std::string_view program, const Options &options)
-    : program(loadBuiltinProgram(program)), device(options) {}
+    : Call(loadBuiltinProgram(program), options) {}
+
+Call::Call(ParsedProgram program, const Options &options)
+    : program(std::move(program)), device(options) {}
 
 TensorView Call::input(std::string name, ElementType type, const std::vector<int64_t> &sizes,
                        const std::vector<int64_t> &strides, int64_t margin) {
@@ -57,7 +61,7 @@ TensorView Call::input(std::string name, ElementType type, const std::vector<int
   return view;
 }
 
-Problem Call::bind() const { return bindInputs(program.signature, inputs, {}); }
+Problem Call::bind() const { return bindInputs(program.signature, inputs, parameters); }
 
 Problem Call::bindWithOutputs() {
   Problem problem = bind();
@@ -66,24 +70,44 @@ Problem Call::bindWithOutputs() {
   return problem;
 }
 
-Plan Call::compile() const {
-  return compileProgram(program, specializationOf(program.signature, bind(), device.arch()));
+Specialization Call::specialization() const {
+  return specializationOf(program.signature, bind(), device.arch());
 }
 
-std::vector<double> Call::run(const Plan &plan) {
+std::vector<std::vector<double>> Call::runForAll(const Plan &plan) {
   Problem problem = bindWithOutputs();
   Launch launch(program.signature, plan, problem, device.multiprocessors());
-  std::shared_ptr<void> workspace = device.allocate(launch.workspaceBytes());
+  workspace = device.allocate(launch.workspaceBytes());
   std::unique_ptr<LoadedKernels> kernels = device.load(plan);
   launch.run({device, *kernels, workspace.get(), launch.workspaceBytes()}, problem.inputs,
              problem.outputs);
-  return elementsOf(problem.outputs.front());
+  std::vector<std::vector<double>> outputs;
+  std::ranges::transform(problem.outputs, std::back_inserter(outputs), elementsOf);
+  return outputs;
 }
 
 std::vector<double> Call::reference() {
   Problem problem = bindWithOutputs();
   interpret(program, {problem.symbols, problem.inputs}, problem.outputs);
   return elementsOf(problem.outputs.front());
+}
+
+std::vector<double> Call::temporary(const Plan &plan, std::string_view name) const {
+  Bindings symbols = bind().symbols;
+  symbols[std::string(Plan::multiprocessors)] = int64_t{device.multiprocessors()};
+  auto *place = static_cast<std::byte *>(workspace.get());
+  for (const Plan::Temporary &temporary : plan.temporaries) {
+    std::vector<int64_t> sizes;
+    for (const Expr &size : temporary.shape)
+      sizes.push_back(size.evaluateInteger(symbols));
+    TensorView view = contiguousTensor(temporary.name, temporary.type, sizes);
+    view.data = place;
+    if (temporary.name == name)
+      return elementsOf(view);
+    constexpr size_t unit = Launch::workspaceAlignment;
+    place += (contiguousBytes(view) + unit - 1) / unit * unit;
+  }
+  throw std::invalid_argument("the plan has no such temporary");
 }
 
 void fill(const TensorView &tensor, const std::function<double(std::span<const int64_t>)> &value) {

@@ -10,10 +10,14 @@ namespace sparse_attn::simulator {
 
 constexpr ElementType bf16 = ElementType::BF16;
 
-/// One call of a built-in program through the runtime's launcher, on tensors with any strides.
+/// One call of a program through the runtime's launcher, on tensors with any strides.
 class Call {
 public:
+  /// Of a built-in program.
   Call(std::string_view program, const Options &options);
+  Call(ParsedProgram program, const Options &options);
+
+  Bindings parameters;
 
   /// Adds an input of zeros that is contiguous unless `strides` are given. The kernels may touch
   /// only its first to its last element, and the host `margin` elements more on both sides. Pages
@@ -21,11 +25,16 @@ public:
   TensorView input(std::string name, ElementType type, const std::vector<int64_t> &sizes,
                    const std::vector<int64_t> &strides = {}, int64_t margin = 0);
 
-  Plan compile() const;
+  Specialization specialization() const;
+  Plan compile() const { return compileProgram(program, specialization()); }
   /// Returns the elements of `out`.
-  std::vector<double> run(const Plan &plan);
+  std::vector<double> run(const Plan &plan) { return runForAll(plan).front(); }
   /// The same, from the reference interpreter.
   std::vector<double> reference();
+  /// Returns the elements of each output.
+  std::vector<std::vector<double>> runForAll(const Plan &plan);
+  /// The elements that the last run of `plan` left in one of its temporaries.
+  std::vector<double> temporary(const Plan &plan, std::string_view name) const;
 
 private:
   Problem bind() const;
@@ -36,6 +45,7 @@ private:
   std::list<std::string> names;
   std::vector<NamedTensor> inputs;
   std::vector<std::shared_ptr<void>> memory;
+  std::shared_ptr<void> workspace;
 };
 
 /// Sets each element to `value(index)`.
