@@ -112,6 +112,8 @@ void ShapeRules::check(RopeOp op) {
   builder.require(max(less(last, cos.shape[0]), less(input.shape[1], 1)),
                   "the positions of " + cos.name + " (" + cos.shape[0].str() +
                       ") must exceed the last position of " + input.name + " (" + last.str() + ")");
+  builder.preferVectorised(op.getCos());
+  builder.preferVectorised(op.getSin());
   builder.hint(op.getCos(), Content::RotaryCos);
   builder.hint(op.getSin(), Content::RotarySin);
 }
