@@ -63,6 +63,14 @@ tile.kernel "k" warps 4 blocks "1" {
 // -----
 
 tile.kernel "k" warps 4 blocks "1" {
+  %b = tile.alloc 1 : !tile.buffer<64, 64, f8E4M3FN>
+  // expected-error @below {{of 8-bit floats must be async, with a in a buffer}}
+  %r = tile.mma %b, %b transposed : !tile.buffer<64, 64, f8E4M3FN>, !tile.buffer<64, 64, f8E4M3FN> -> tensor<64x64xf32>
+}
+
+// -----
+
+tile.kernel "k" warps 4 blocks "1" {
   %i = tile.id block
   %a = tile.map() : () -> tensor<64xi32> {
   ^bb0(%a0: i32):

@@ -76,6 +76,16 @@ tile.kernel "k" warps 4 blocks "1" {
 
 // -----
 
+// expected-error @below {{must set the registers of all its roles, or of none}}
+tile.kernel "k" warps 8 blocks "1" {
+  tile.role "r" warps 4 registers 128 {
+  }
+  tile.role "r" warps 4 registers 0 {
+  }
+}
+
+// -----
+
 tile.kernel "k" warps 4 blocks "1" {
   // expected-error @below {{must have 1 warp to be solo, but has 4}}
   tile.role "r" warps 4 registers 128 solo {

@@ -184,6 +184,26 @@ tile.map() : () -> () {
 
 // -----
 
+%a = builtin.unrealized_conversion_cast to !tile.buffer<64, 64, f8E4M3FN>
+// expected-error @below {{of 8-bit floats must be transposed, and sum over a multiple of 32}}
+%r = tile.mma %a, %a : !tile.buffer<64, 64, f8E4M3FN>, !tile.buffer<64, 64, f8E4M3FN> -> tensor<64x64xf32>
+
+// -----
+
+%i = tile.id block
+%t = tile.tensor "x" ["N", "64"] vectorised : memref<?x64xbf16>
+%a = builtin.unrealized_conversion_cast to tensor<64x64xbf16>
+// expected-error @below {{keeps only under a matrix of f32}}
+tile.store %a, %t[%i, %i] box [64, 64] keep %a : tensor<64x64xbf16> : tensor<64x64xbf16> -> memref<?x64xbf16>
+
+// -----
+
+%a = builtin.unrealized_conversion_cast to tensor<64x64xf32>
+// expected-error @below {{and a power of two from 2 on that divides their columns}}
+%r = tile.fold %a period 3 : tensor<64x64xf32> -> tensor<64x64xf32>
+
+// -----
+
 %a = builtin.unrealized_conversion_cast to tensor<64x64xbf16>
 %r = tile.mma async %a, %a : tensor<64x64xbf16>, tensor<64x64xbf16> -> tensor<64x64xf32>
 // expected-error @below {{uses an async product before its tile.mma_wait}}

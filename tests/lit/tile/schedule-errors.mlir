@@ -132,6 +132,43 @@ tile.kernel "k" warps 4 blocks "1" attributes {schedule = #tile.schedule<query_m
 
 // -----
 
+// expected-error @below {{needs keys and values gathered by one list to be few-rows}}
+tile.kernel "k" warps 4 blocks "1" attributes {schedule = #tile.schedule<few_rows, queries = 1, heads = 16, keys = 32, depth = 64, values = 64, stages = 2>} {
+  %i = tile.id block
+  %t = tile.tensor "x" ["N", "64"] vectorised : memref<?x64xbf16>
+  tile.work %i {
+  ^bb0(%item: i32):
+    %x = tile.scalar "scale" : f32
+    %zero = tile.map() : () -> tensor<64x64xf32> {
+    ^bb0(%zero0: i32, %zero1: i32):
+      tile.yield %x : f32
+    }
+    %one = tile.map() : () -> tensor<64x1xf32> {
+    ^bb0(%one0: i32, %one1: i32):
+      tile.yield %x : f32
+    }
+    %q = tile.load %t[%i, %i] box [64, 64] : memref<?x64xbf16> -> tensor<64x64xbf16>
+    %last = scf.for %step = %i to %i step %i iter_args(%sum = %zero) -> (tensor<64x64xf32>) : i32 {
+      %k = tile.load %t[%i, %i] box [64, 64] : memref<?x64xbf16> -> tensor<64x64xbf16>
+      %scaled = tile.scale_rows %sum by %one : tensor<64x64xf32>, tensor<64x1xf32>
+      %next = tile.mma %q, %k plus %scaled : tensor<64x64xf32> : tensor<64x64xbf16>, tensor<64x64xbf16> -> tensor<64x64xf32>
+      scf.yield %next : tensor<64x64xf32>
+    }
+    %out = tile.scale_rows %last by %one : tensor<64x64xf32>, tensor<64x1xf32>
+  }
+}
+
+// -----
+
+// expected-error @below {{needs one tile.work with one loop, which carries nothing}}
+tile.kernel "k" warps 4 blocks "1" attributes {schedule = #tile.schedule<streaming, queries = 64, heads = 1, keys = 128, depth = 64, values = 0, stages = 2>} {
+  %i = tile.id block
+  %t = tile.tensor "x" ["N", "64"] vectorised : memref<?x64xbf16>
+  %q = tile.load %t[%i, %i] box [64, 64] : memref<?x64xbf16> -> tensor<64x64xbf16>
+}
+
+// -----
+
 // expected-error @below {{needs gathered keys, their tile.presence}}
 tile.kernel "k" warps 4 blocks "1" attributes {schedule = #tile.schedule<gather_pipeline, queries = 64, heads = 1, keys = 64, depth = 128, values = 128, stages = 2, resident = 128>} {
   %i = tile.id block
