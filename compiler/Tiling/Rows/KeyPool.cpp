@@ -165,10 +165,11 @@ void sliceWindow(RowLayout &layout, ir::PoolOp pool) {
   // Long windows make few pools, which fill a GPU only if each has many threads.
   constexpr int64_t leastShare = 16;
   int64_t size = compiled(pool.windowSize());
-  if (size >= 1024 && layout.elements() <= 8)
-    layout.warps = 16;
+  int64_t mostWarps = size >= 1024 && layout.elements() <= 8 ? 16 : 8;
   auto wanted = static_cast<int64_t>(llvm::bit_floor<uint64_t>(size / leastShare));
-  layout.slices = std::clamp<int64_t>(wanted, 1, layout.warps * warpSize / layout.lanes);
+  layout.slices = std::clamp<int64_t>(wanted, 1, mostWarps * warpSize / layout.lanes);
+  // These threads have many registers, of which small blocks leave fewer unused.
+  layout.warps = std::max<int64_t>(layout.lanes * layout.slices / warpSize, 4);
 }
 
 Vals poolRow(Row &row, ir::PoolOp pool) {
