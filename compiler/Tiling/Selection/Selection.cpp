@@ -21,7 +21,8 @@ struct BlockShape {
 /// For rows of up to each of `ir::rowLengthClasses`, and for longer ones.
 constexpr std::array<BlockShape, ir::rowLengthClasses.size() + 1> shapes{
     {{1, 1}, {1, 4}, {4, 4}, {8, 4}, {16, 4}}};
-/// Leaves each thread 64 registers, for two batches and what goes with them.
+/// Leaves each thread 64 registers, for two batches and what goes with them. Masses take
+/// twice that.
 constexpr int64_t warpsPerMultiprocessor = 32;
 constexpr int64_t mostBlocksPerMultiprocessor = 16;
 
@@ -124,7 +125,8 @@ void buildSelection(Builder &b, ir::SelectOp select, Chunk &chunk, const ChunkTe
   Expr blocks =
       takesSeveral ? min(rows, Expr::name(std::string(Plan::multiprocessors)) * 256) : rows;
   KernelOp kernel = chunk.addKernel(b, select.getP() ? "top-p" : "top-k", shape.warps, blocks);
-  kernel.setOccupancy(std::min(warpsPerMultiprocessor / shape.warps, mostBlocksPerMultiprocessor));
+  int64_t residentWarps = warpsPerMultiprocessor / (select.getP() ? 2 : 1);
+  kernel.setOccupancy(std::min(residentWarps / shape.warps, mostBlocksPerMultiprocessor));
   OpBuilder::InsertionGuard guard(b);
   b.setInsertionPointToStart(kernel.getBody());
 
