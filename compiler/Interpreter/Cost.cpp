@@ -27,6 +27,9 @@ double costOf(mlir::Operation *op, const Environment &environment, int64_t keys)
     return double(environment.shapeOf(indices.getList()).back()) * 20 * elementCost;
   if (auto blocks = llvm::dyn_cast<ir::BlocksOp>(op))
     return double(environment.shapeOf(blocks.getTable()).back()) * elementCost;
+  // At worst, documents take turns token by token.
+  if (llvm::isa<ir::DocumentsOp>(op))
+    return double(keys) * elementCost / 4;
   return llvm::isa<ir::MaskOp>(op) ? double(keys) * elementCost : 0;
 }
 

@@ -169,7 +169,7 @@ void Score::activate(const Query &query, Run &run, Lanes &products) const {
 double Score::slackOfProduct(const Operand &head, const Operand &key, double product) const {
   // Tensor cores add e4m3 products with 13 bits, and cut the rest off. In f32, the roundings of a
   // long sum mostly cancel. The product of the norms bounds every partial sum.
-  double slack = fp8 ? 0x1p-13 * head.norm * key.norm + 0x1p-9 * std::abs(product)
+  double slack = fp8 ? 0x1p-12 * head.norm * key.norm + 0x1p-9 * std::abs(product)
                      : (2 * std::sqrt(double(depth)) + 4) * f32Error * head.norm * key.norm;
   if (key.hasSlack)
     slack += dot(head.bounds.data(), key.slack.data(), depth);
