@@ -1,6 +1,5 @@
 #include "compiler/TilePasses.h"
 #include "compiler/Tiling/Problem.h"
-#include "compiler/Tiling/Rows/Rows.h"
 #include "compiler/Tiling/Score.h"
 #include "dialect/SparseAttn/Shapes.h"
 
@@ -161,8 +160,7 @@ private:
       choice.queryStages = 2;
       left -= tileBytes(rows, choice.depth);
     }
-    choice.stagedOutput = left >= tileBytes(rows, choice.values) &&
-                          ir::alignmentOf(storageOf(attend.getOut())) == Alignment::Vectorised;
+    choice.stagedOutput = left >= tileBytes(rows, choice.values);
     return choice;
   }
 

@@ -95,6 +95,7 @@ std::string typeWord(mlir::Type element);
 bool lowerControl(Thread &t, mlir::Operation *op);
 bool lowerRegisterTile(Thread &t, mlir::Operation *op);
 bool lowerGlobalAccess(Thread &t, mlir::Operation *op);
+bool lowerStore(Thread &t, mlir::Operation *op);
 bool lowerSharedAccess(Thread &t, mlir::Operation *op);
 bool lowerWords(Thread &t, mlir::Operation *op);
 bool lowerProduct(Thread &t, mlir::Operation *op);
@@ -110,6 +111,8 @@ void initialiseChannels(Thread &t, KernelOp kernel);
 void startCursors(Thread &t, RoleOp role);
 /// The barrier that completes when `slot` is full.
 Val fullBarrier(Thread &t, mlir::Value channel, Val slot);
+/// The word that holds a scalar as an element in memory.
+Val bitsOf(Thread &t, Val value, mlir::Type element);
 /// Writes a 16-bit tile to a buffer.
 void putMatrix(Thread &t, mlir::Value tile, mlir::Value buffer);
 

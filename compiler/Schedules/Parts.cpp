@@ -40,8 +40,8 @@ void Turns::start(Builder &b) const {
 void Turns::await(Builder &b) const { b.add<AwaitOp>(handoff, b.id(Id::Warpgroup)); }
 void Turns::pass(Builder &b) const { b.add<SignalOp>(handoff, (b.id(Id::Warpgroup) + 1) % groups); }
 
-RegisterSplit::RegisterSplit(int64_t groups)
-    : producers(groups == 2 ? 40 : 32),
+RegisterSplit::RegisterSplit(int64_t groups, bool isTight)
+    : producers(isTight ? 24 : 40),
       consumers((launchRegisters((groups + 1) * warpsPerGroup) * (groups + 1) - producers) /
                 groups / 8 * 8) {}
 

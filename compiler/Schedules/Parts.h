@@ -47,7 +47,8 @@ private:
 
 /// The registers of a block with some consumer warpgroups, and one that only feeds TMA.
 struct RegisterSplit {
-  explicit RegisterSplit(int64_t groups);
+  /// If `isTight`, the consumers get all that the producers can do without.
+  explicit RegisterSplit(int64_t groups, bool isTight = false);
 
   int64_t producers;
   int64_t consumers;

@@ -47,10 +47,13 @@ public:
     keys = Ring(b, schedule.getStages(), shapeOf(a.keys));
     values = Ring(b, schedule.getStages(), shapeOf(a.values));
     turns = Turns(b, groups);
-    if (schedule.getStagedOutput() && !a.stores.front().getKeep())
-      staging = b.alloc(1, shapeOf(a.stores.front().getValue()));
+    StoreOp output = a.stores.front();
+    if (schedule.getStagedOutput() && !output.getKeep() && !output.getGate() &&
+        output.getTensor().getDefiningOp<TensorOp>().getStrides() == Strides::Vectorised)
+      staging = b.alloc(1, shapeOf(output.getValue()));
 
-    auto [few, many] = RegisterSplit(groups);
+    auto [few, many] = RegisterSplit(
+        groups, groups > 2 || schedule.getValues() / 2 + schedule.getKeys() * 3 / 4 >= 160);
     b.role("Consumers", groups * warpsPerGroup, many, /*solo=*/false, [&] { consume(); });
     b.role("Takes work items and loads queries", 1, few, true, [&] { dealItems(); });
     b.role("Loads keys", 1, few, true, [&] { streamTiles(a.keys, keys); });

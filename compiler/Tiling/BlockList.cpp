@@ -231,7 +231,7 @@ BlockListRow::Entry BlockListRow::entry(Val step) const {
 }
 
 Val keysOfNothing(Builder &b, const Problem &problem) {
-  return b.scalar(floorDiv(problem.keys, 2) * 2 + 2);
+  return b.scalar(floorDiv(problem.keys, 256) * 256 + 256);
 }
 
 } // namespace sparse_attn::tile

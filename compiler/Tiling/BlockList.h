@@ -57,7 +57,8 @@ private:
   Vals row;
 };
 
-/// The first key of a tile that lies past all keys, even if there are none. It is even.
+/// The first key of a tile that lies past all keys, even if there are none. It is as aligned as
+/// any.
 Val keysOfNothing(Builder &b, const Problem &problem);
 
 } // namespace sparse_attn::tile

@@ -67,7 +67,10 @@ bool fusesIntoAttends(Operation *op) {
       return false;
     if (auto merge = dyn_cast<ir::MergeOp>(op))
       return merge.getLses()[part.index()] == attend.getLse() && attend.getLse().hasOneUse();
-    return isa<BlockArgument>(cast<ir::GateOp>(op).getLogits()[part.index()]);
+    Value logits = cast<ir::GateOp>(op).getLogits()[part.index()];
+    ir::TensorInfo info = ir::tensorInfo(logits);
+    return isa<BlockArgument>(logits) &&
+           (info.shape.size() == 3 || info.type == ir::tensorInfo(part.value()).type);
   });
 }
 
@@ -78,10 +81,8 @@ void buildEpilogue(const Problem &problem, ScheduleAttr schedule, const WorkItem
   Destination to(attend);
   int64_t rows = schedule.getRows();
   bool gatesChannels = to.logits && ir::tensorInfo(to.logits).shape.size() == 4;
-  auto readRow = [&](Value tensor, Val row, ValueRange more = {}) {
-    Values indices{item.batch, item.query(row), item.head(row)};
-    llvm::append_range(indices, more);
-    return b.read(importTensor(b, tensor), indices, b.f32(0));
+  auto readRow = [&](Value tensor, Val row) {
+    return b.read(importTensor(b, tensor), {item.batch, item.query(row), item.head(row)}, b.f32(0));
   };
 
   // Gives the factor of this item's output, the log-sum-exp, and the factor of the earlier output.
@@ -117,14 +118,11 @@ void buildEpilogue(const Problem &problem, ScheduleAttr schedule, const WorkItem
       b.map({rows, 1}, {softmax.reference, b.reduce(Combiner::Sum, softmax.sums)}, normalise);
 
   Val output = b.make<ScaleRowsOp>(softmax.output, totals[0], /*rarely=*/false);
-  if (gatesChannels)
-    output = b.map({rows, schedule.getValues()}, output, [&](Vals index, Vals in) {
-      return Values{in[0] * sigmoid(readRow(to.logits, index[0], item.firstValue + index[1]))};
-    })[0];
   SmallVector<int64_t> box{1, schedule.getQueries(), schedule.getHeads(), schedule.getValues()};
   Values indices{item.batch, item.firstQuery, item.firstHead, item.firstValue};
-  b.add<StoreOp>(to.earlier ? output : b.narrow(output, problem.element), importTensor(b, to.out),
-                 indices, box, item.ownRows, Value(), to.earlier ? totals[2] : Value());
+  b.add<StoreOp>(b.narrow(output, problem.element), importTensor(b, to.out), indices, box,
+                 item.ownRows, Value(), to.earlier ? totals[2] : Value(),
+                 gatesChannels ? importTensor(b, to.logits) : Value());
 
   if (to.lse.use_empty())
     return;
@@ -132,7 +130,7 @@ void buildEpilogue(const Problem &problem, ScheduleAttr schedule, const WorkItem
   if (schedule.getValues() < problem.values)
     lseRows = select(equal(item.firstValue, 0), lseRows ? lseRows : b.i32(rows), b.i32(0));
   b.add<StoreOp>(totals[1], importTensor(b, to.lse), ValueRange(indices).drop_back(),
-                 ArrayRef(box).drop_back(), lseRows, Value(), Value());
+                 ArrayRef(box).drop_back(), lseRows, Value(), Value(), Value());
 }
 
 } // namespace sparse_attn::tile

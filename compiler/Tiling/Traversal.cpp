@@ -24,8 +24,26 @@ Val onlyIf(Val condition, Val scores, function_ref<Val()> masked) {
       condition, [&] { return Values{masked()}; }, [&] { return Values{scores}; })[0];
 }
 
-Val atLeastOneStep(Val keys, int64_t tileKeys) {
-  return (maximum(keys, 1) + (tileKeys - 1)) / tileKeys;
+Val atLeastOneStep(Val keys, int64_t tileKeys) { return (maximum(keys, 1) - 1) / tileKeys + 1; }
+
+/// In an aligned tile, `key >> n` is `(first >> n) + (column >> n)`. Only in that form does the
+/// CUDA compiler see what a tile's keys share, such as a word of a bitmap, and read it once.
+void splitShifts(Val key, Val first, Val column) {
+  Builder &b = key.builder();
+  OpBuilder::InsertionGuard guard(b);
+  for (Operation *user : llvm::to_vector(key.getUsers())) {
+    if (!isa<arith::ShRSIOp, arith::ShRUIOp, arith::DivSIOp, arith::FloorDivSIOp>(user))
+      continue;
+    int64_t amount = b(user->getOperand(1)).constant().value_or(-1);
+    if (!isa<arith::ShRSIOp, arith::ShRUIOp>(user))
+      amount = amount > 0 && llvm::isPowerOf2_64(amount)
+                   ? static_cast<int64_t>(llvm::Log2_64(amount))
+                   : -1;
+    if (amount <= 0 || amount >= 32)
+      continue;
+    b.setInsertionPoint(user);
+    user->getResult(0).replaceAllUsesWith((first >> amount) + (column >> amount));
+  }
 }
 
 Val dropOutsideRange(ir::RangedOp pattern, const WorkItem &item, Val first, Val scores) {
@@ -65,8 +83,12 @@ Traversal traverseRange(const Problem &problem, ScheduleAttr schedule, const Wor
         return scores;
       return onlyIf(entry.isCut, scores, [&] {
         return dropScores(scores, {}, [&](Val row, Val column, ArrayRef<Val>) {
-          return importRegion(b, pattern.getLeftover(),
-                              {item.batch, item.head(row), item.position(row), first + column})[0];
+          Val key = first + column;
+          Val holds = importRegion(b, pattern.getLeftover(),
+                                   {item.batch, item.head(row), item.position(row), key})[0];
+          if (llvm::isPowerOf2_64(keys))
+            splitShifts(key, first, column);
+          return holds;
         });
       });
     };

@@ -226,13 +226,15 @@ def Tile_StoreOp : Tile_BoxOp<"store", [MemoryEffects<[MemWrite]>]> {
   let summary = "Writes a tile to a box";
   let description = [{
     Only the first `limit` rows are written. With `staging`, each warp hands its rows to TMA there.
-    With `keep`, the tile is f32, and is added to what the box holds times its row's factor.
+    With `gate`, each element is multiplied by the sigmoid of the one at its place there. With
+    `keep`, it is then added to what the box holds, times its row's factor.
   }];
   let arguments = !con((ins Tile_Matrix:$value), boxArguments,
                        (ins Optional<I32>:$limit, Optional<Tile_Buffer>:$staging,
-                            Optional<Tile_Matrix>:$keep));
+                            Optional<Tile_Matrix>:$keep, Optional<Tile_Global>:$gate));
   let assemblyFormat = "$value `,` " # boxFormat # [{
     (`limit` $limit^)? (`staging` $staging^ `:` type($staging))? (`keep` $keep^ `:` type($keep))?
+    (`gate` $gate^ `:` type($gate))?
     attr-dict `:` type($value) `->` type($tensor)
   }];
 }

@@ -59,7 +59,7 @@ LogicalResult verifyVector(Operation *op, TypedValue<MemRefType> tensor, size_t 
 }
 
 template <typename BoxOp>
-LogicalResult verifyBox(BoxOp op, Value matrix, Value gather, bool converts = false) {
+LogicalResult verifyBox(BoxOp op, Value matrix, Value gather) {
   ArrayRef<int64_t> box = op.getBox();
   if (failed(verifyIndices(op, op.getTensor(), op.getIndices().size())))
     return failure();
@@ -77,7 +77,7 @@ LogicalResult verifyBox(BoxOp op, Value matrix, Value gather, bool converts = fa
   auto [rows, columns, element] = shapeOf(matrix);
   if (llvm::product_of(box) != rows * columns || (columns > 1 && box.back() != columns))
     return op.emitOpError("has a box that does not fill ") << rows << " x " << columns;
-  if (!converts && element != op.getTensor().getType().getElementType())
+  if (element != op.getTensor().getType().getElementType())
     return op.emitOpError("cannot convert between ")
            << element << " and " << op.getTensor().getType().getElementType();
   return success();
@@ -119,8 +119,8 @@ LogicalResult verifyTransfer(Operation *op, Value value, Value buffer) {
 
 LogicalResult KernelOp::verify() {
   if (failed(verifyText(*this, getTitle(), prose)) ||
-      failed(verifyExpression(*this, getBlocks())) || failed(verifyExpression(*this, getRounds())) ||
-      failed(verifyContents(*this)))
+      failed(verifyExpression(*this, getBlocks())) ||
+      failed(verifyExpression(*this, getRounds())) || failed(verifyContents(*this)))
     return failure();
   auto blockWarps = static_cast<int64_t>(getWarps());
   int64_t warps = 0;
@@ -174,7 +174,8 @@ LogicalResult WorkOp::verify() {
 }
 
 LogicalResult RoleOp::verify() {
-  if (getRegisters() % 8 != 0 || (getRegisters() < 24 && getRegisters() != 0) || getRegisters() > 248)
+  if (getRegisters() % 8 != 0 || (getRegisters() < 24 && getRegisters() != 0) ||
+      getRegisters() > 248)
     return emitOpError("registers must be a multiple of 8 from 24 to 248, but are ")
            << getRegisters();
   if (getSolo() && getWarps() != 1)
@@ -327,17 +328,19 @@ LogicalResult LoadOp::verify() { return verifyBox(*this, getResult(), getGather(
 LogicalResult PrefetchOp::verify() { return verifyBox(*this, {}, getGather()); }
 
 LogicalResult StoreOp::verify() {
-  if (failed(verifyBox(*this, getValue(), {}, /*converts=*/static_cast<bool>(getKeep()))))
+  if (failed(verifyBox(*this, getValue(), {})))
     return failure();
-  if (getKeep()) {
-    auto [rows, columns, element] = shapeOf(getValue());
-    Type stored = getTensor().getType().getElementType();
-    if (!element.isF32() || columns == 1 || getStaging() || !isa<FloatType>(stored) ||
-        bytesOf(stored) == 1)
-      return emitOpError(
-          "keeps only under a matrix of f32, in a tensor of floats, without staging");
-    return verifyShape(*this, "the factors", getKeep(), {rows, 1, element});
-  }
+  auto [rows, columns, element] = shapeOf(getValue());
+  if ((getKeep() || getGate()) &&
+      (!isa<FloatType>(element) || bytesOf(element) == 1 || columns == 1 || getStaging()))
+    return emitOpError("keeps or gates only a matrix of floats, without staging");
+  if (getKeep() && failed(verifyShape(*this, "the factors", getKeep(),
+                                      {rows, 1, Float32Type::get(getContext())})))
+    return failure();
+  if (getGate() && failed(verifyIndices(*this, getGate(), getIndices().size())))
+    return failure();
+  if (getGate() && getGate().getType().getElementType() != element)
+    return emitOpError("needs a gate of ") << element << ", but has " << getGate().getType();
   if (!getStaging())
     return success();
   if (getLimit())

@@ -193,7 +193,7 @@ tile.map() : () -> () {
 %i = tile.id block
 %t = tile.tensor "x" ["N", "64"] vectorised : memref<?x64xbf16>
 %a = builtin.unrealized_conversion_cast to tensor<64x64xbf16>
-// expected-error @below {{keeps only under a matrix of f32}}
+// expected-error @below {{the factors must be 64 x 1 of}}
 tile.store %a, %t[%i, %i] box [64, 64] keep %a : tensor<64x64xbf16> : tensor<64x64xbf16> -> memref<?x64xbf16>
 
 // -----
