@@ -9,6 +9,7 @@
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
 #include "llvm/ADT/TypeSwitch.h"
+#include "llvm/Support/xxhash.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -29,21 +30,25 @@ struct Query {
 
 /// Sizes, parameters and tensors. An element is a hash of its place.
 struct Problem {
-  int64_t queries, keys, window, prefix;
+  int64_t queries, tokens, window, prefix;
+  int64_t stride = 1;
+
+  int64_t keys() const { return tokens / stride; }
+  int64_t lastToken(int64_t key) const { return (key + 1) * stride - 1; }
 
   Bindings symbols() const {
-    return {{"S", queries}, {"N", keys}, {"K", width}, {"w", window}, {"p", prefix}};
+    return {{"S", queries}, {"N", tokens}, {"K", width}, {"w", window}, {"p", prefix}};
   }
 
   int64_t at(const std::string &tensor, const Indices &indices) const {
-    std::vector<uint32_t> place(tensor.begin(), tensor.end());
-    place.insert(place.end(), indices.begin(), indices.end());
-    uint32_t hash = 0;
-    std::seed_seq(place.begin(), place.end()).generate(&hash, &hash + 1);
-    if (tensor.starts_with("table") || tensor == "ids")
+    std::string place = tensor;
+    for (const int64_t index : indices)
+      place += static_cast<char>(index);
+    const auto hash = static_cast<uint32_t>(llvm::xxh3_64bits(place));
+    if (tensor.starts_with("table") || tensor == "ids" || tensor == "liked")
       return hash % 2;
     // Both ends reach past what is valid.
-    return hash % ((tensor == "counts" ? width : keys) + 4) - 2;
+    return hash % ((tensor == "counts" ? width : tokens) + 4) - 2;
   }
 
   int64_t timesListed(const std::string &list, const Query &query, int64_t key) const {
@@ -58,8 +63,53 @@ struct Problem {
   }
 };
 
+/// Stands in for the scores: the first k candidates that a hash likes.
+Indices choose(const Problem &problem, const Indices &row, int64_t k, const Indices &candidates) {
+  Indices chosen;
+  for (const int64_t entry : candidates) {
+    Indices place = row;
+    place.push_back(entry);
+    if (std::ssize(chosen) < k && problem.at("liked", place))
+      chosen.push_back(entry);
+  }
+  return chosen;
+}
+
+/// Whether a selection over pools of `stride` holds `token`. `among` is asked about last tokens.
+bool isChosen(const Problem &problem, const Indices &row, int64_t k, int64_t stride, int64_t token,
+              function_ref<bool(int64_t)> among) {
+  Indices candidates;
+  for (int64_t entry = 0; entry < problem.tokens / stride; ++entry)
+    if (among((entry + 1) * stride - 1))
+      candidates.push_back(entry);
+  return llvm::is_contained(choose(problem, row, k, candidates), token / stride);
+}
+
+bool inPairs(const Problem &problem, const Query &query, int64_t token) {
+  return isChosen(problem, {query.batch, query.index}, 2, 2, token,
+                  [&](int64_t last) { return last <= query.position; });
+}
+
+bool inTriples(const Problem &problem, const Query &query, int64_t token) {
+  return isChosen(problem, {query.batch, query.index, query.head / 2}, 2, 3, token,
+                  [&](int64_t last) { return last < query.position; });
+}
+
+bool inNearPairs(const Problem &problem, const Query &query, int64_t token) {
+  return isChosen(problem, {query.batch, query.index}, 3, 2, token, [&](int64_t last) {
+    return last <= query.position && query.position - last < problem.window &&
+           ((last ^ query.position) & 3) != 3;
+  });
+}
+
+bool inAnyPairs(const Problem &problem, const Query &query, int64_t token) {
+  return isChosen(problem, {query.batch, query.index}, 4, 2, token, [](int64_t) { return true; });
+}
+
 struct Leaf {
+  /// `SELECTION` stands for `expand`, or for a union of one part where the keys are pooled.
   std::string text;
+  /// Is asked about a key's last token.
   std::function<bool(const Problem &, const Query &, int64_t)> holds;
   std::string list = {};
 };
@@ -97,24 +147,55 @@ const std::vector<Leaf> leaves{
      [](auto &p, auto &q, auto s) {
        return p.at("table2", {q.batch, q.head / 2, q.index / blockQ, s / blockK});
      }},
+    {"causal lag(2)", [](auto &, auto &q, auto s) { return s <= q.position - 2; }},
+    {"tail(2)",
+     [](auto &, auto &q, auto s) { return s <= q.position && s / 2 == (q.position + 1) / 2; }},
+    {"tail(3) own",
+     [](auto &, auto &q, auto s) { return s <= q.position && s / 3 == q.position / 3; }},
+    {"SELECTION %pairs", inPairs},
+    {"SELECTION %near_pairs", inNearPairs},
+    {"SELECTION %any_pairs", inAnyPairs},
+    {"expand %triples", inTriples},
     {"indices %first", {}, "first"},
     {"indices %second", {}, "second"},
     {"indices %grouped counts(%counts)", {}, "grouped"},
 };
-constexpr size_t listLeaves = 3;
+constexpr size_t listLeaves = 3, selectionLeaves = 4;
+
+/// Which leaves a formula may have.
+struct Family {
+  bool lists = false, selections = false;
+  /// Of the keys.
+  int64_t stride = 1;
+
+  const Leaf &randomLeaf(std::mt19937 &random) const {
+    const size_t plain = leaves.size() - listLeaves - selectionLeaves;
+    if (lists && random() % 3 == 0)
+      return leaves[plain + selectionLeaves + random() % listLeaves];
+    // Pooled keys cannot take the last selection.
+    if (selections && random() % 3 == 0)
+      return leaves[plain + random() % (selectionLeaves - (stride > 1))];
+    return leaves[random() % plain];
+  }
+};
 
 struct Formula {
-  static Formula random(std::mt19937 &random, int depth, bool lists) {
+  static Formula random(std::mt19937 &random, int depth, const Family &family) {
     Formula pattern;
     if (depth == 0 || random() % 4 == 0) {
-      const size_t plain = leaves.size() - listLeaves;
-      pattern.leaf =
-          &leaves[lists && random() % 3 == 0 ? plain + random() % listLeaves : random() % plain];
+      pattern.leaf = &family.randomLeaf(random);
       return pattern;
     }
     pattern.isUnion = random() % 2;
     for (size_t count = 2 + random() % 2; count > 0; --count)
-      pattern.parts.push_back(Formula::random(random, depth - 1, lists));
+      pattern.parts.push_back(Formula::random(random, depth - 1, family));
+    return pattern;
+  }
+
+  static Formula unionOf(std::initializer_list<std::string_view> texts) {
+    Formula pattern{nullptr, true, {}};
+    for (const std::string_view text : texts)
+      pattern.parts.push_back({&*std::ranges::find(leaves, text, &Leaf::text), false, {}});
     return pattern;
   }
 
@@ -130,7 +211,7 @@ struct Formula {
 
   bool holds(const Problem &problem, const Query &query, int64_t key, bool useLists) const {
     if (leaf)
-      return leaf->holds ? leaf->holds(problem, query, key)
+      return leaf->holds ? leaf->holds(problem, query, problem.lastToken(key))
                          : useLists && problem.timesListed(leaf->list, query, key) > 0;
     auto inPart = [&](const Formula &part) { return part.holds(problem, query, key, useLists); };
     return isUnion ? llvm::any_of(parts, inPart) : llvm::all_of(parts, inPart);
@@ -144,8 +225,8 @@ struct Formula {
   }
 
   Indices multiplicities(const Problem &problem, const Query &query) const {
-    Indices times(problem.keys);
-    for (int64_t key = 0; key < problem.keys; ++key) {
+    Indices times(problem.keys());
+    for (int64_t key = 0; key < problem.keys(); ++key) {
       if (holds(problem, query, key, /*useLists=*/false))
         times[key] = 1;
       else if (holds(problem, query, key, /*useLists=*/true))
@@ -159,15 +240,34 @@ struct Formula {
   std::vector<Formula> parts;
 };
 
-std::string programText(const Formula &pattern) {
+std::string programText(const Formula &pattern, int64_t stride) {
   std::string text = R"(sparse_attn.program @p version 1 dims(S, N, K) params(w: int, p: int)
     inputs(%q: float[2, S, 4, 8], %k: float[2, N, 8], %lengths: i32[2], %ids: i32[2, N],
            %table: bool[2, ceildiv(S, 3), ceildiv(N, 2)],
            %table2: bool[2, 2, ceildiv(S, 3), ceildiv(N, 2)], %first: i32[2, S, K],
-           %second: i32[2, S, K], %grouped: i32[2, S, 2, K], %counts: i32[2, S, 2]) {
+           %second: i32[2, S, K], %grouped: i32[2, S, 2, K], %counts: i32[2, S, 2],
+           %scores: f32[2, S, N], %group_scores: f32[2, S, 2, N]) {
+  %past = causal
+  %earlier = causal lag(1)
+  %recent = window(w)
+  %marked = )" + maskText("%t") +
+                     R"(
+  %near = intersect %recent, %marked
+  %by_two = pool max %scores stride(2)
+  %by_three = pool max %group_scores stride(3)
+  %pairs = top_k %by_two k(2) among(%past)
+  %near_pairs = top_k %by_two k(3) among(%near)
+  %any_pairs = top_k %by_two k(4)
+  %triples = top_k %by_three k(2) among(%earlier)
+  %pooled = pool mean %k stride(2)
 )";
   pattern.write(text, "%keys");
-  return text + "  %out, %lse = attend %q, %k, %k over(%keys)\n  return out = %out\n}\n";
+  const std::string_view marker = "SELECTION";
+  for (size_t at = text.find(marker); at != std::string::npos; at = text.find(marker))
+    text.replace(at, marker.size(), stride == 1 ? "expand" : "union");
+  return text +
+         fmt::format("  %out, %lse = attend %q, {0}, {0} over(%keys)\n  return out = %out\n}}\n",
+                     stride == 1 ? "%k" : "%pooled");
 }
 
 /// Runs planned regions in 64 bits, and notices a value that i32 would not hold.
@@ -179,7 +279,8 @@ public:
     for (auto [argument, value] : llvm::zip_equal(region.getArguments(), arguments))
       values[argument] = value;
     for (Operation &op : region.front().without_terminator()) {
-      const int64_t result = values[op.getResult(0)] = compute(&op, get(op.getOperands()));
+      const int64_t result = compute(&op, get(op.getOperands()));
+      values[op.getResult(0)] = result;
       if (!llvm::isInt<32>(result))
         FAIL(op.getName().getStringRef().str() << " overflows");
     }
@@ -205,7 +306,37 @@ private:
     for (auto [index, size] : llvm::zip_equal(indices, entry->second))
       if (index < 0 || index >= size.evaluateInteger(symbols))
         return std::nullopt;
+    if (auto select = tensor.getDefiningOp<ir::SelectOp>())
+      return readSelected(select, tensor, indices);
     return problem.at(*ir::externalName(tensor), indices);
+  }
+
+  const Indices &selected(ir::SelectOp select, const Indices &row) {
+    auto [known, isNew] = selections.try_emplace({select, row});
+    if (!isNew)
+      return known->second;
+    const int64_t position = problem.tokens - problem.queries + row[1];
+    const Indices bounds = run(select.getBounds(), {row[0], position});
+    Indices candidates;
+    for (int64_t entry = bounds[0]; entry < bounds[1]; ++entry)
+      if (passes(select.getLeftover(), {row[0], row.size() > 2 ? row[2] : 0, position, entry}))
+        candidates.push_back(entry);
+    return known->second = choose(problem, row, *select.getK().constantInteger(), candidates);
+  }
+
+  int64_t readSelected(ir::SelectOp select, Value tensor, Indices row) {
+    const int64_t column = row.back();
+    if (tensor != select.getCounts())
+      row.pop_back();
+    const Indices &chosen = selected(select, row);
+    if (tensor == select.getCounts())
+      return std::ssize(chosen);
+    if (tensor == select.getList())
+      return column < std::ssize(chosen) ? chosen[column] : -1;
+    uint32_t word = 0;
+    for (const int64_t entry : chosen)
+      word |= entry / 32 == column ? 1U << entry % 32 : 0;
+    return static_cast<int32_t>(word);
   }
 
   int64_t compute(Operation *op, const Indices &x) {
@@ -216,6 +347,11 @@ private:
         .Case([&](ir::ValueOp op) { return op.getValueExpr().evaluateInteger(symbols); })
         .Case([&](arith::AddIOp) { return x[0] + x[1]; })
         .Case([&](arith::SubIOp) { return x[0] - x[1]; })
+        .Case([&](arith::MulIOp) { return x[0] * x[1]; })
+        .Case([&](arith::ShRSIOp) { return x[0] >> x[1]; })
+        .Case([&](arith::ShRUIOp) {
+          return static_cast<int32_t>(static_cast<uint32_t>(x[0]) >> x[1]);
+        })
         .Case([&](arith::MinSIOp) { return std::min(x[0], x[1]); })
         .Case([&](arith::MaxSIOp) { return std::max(x[0], x[1]); })
         .Case([&](arith::FloorDivSIOp) { return llvm::divideFloorSigned(x[0], x[1]); })
@@ -248,6 +384,7 @@ private:
   Bindings symbols;
   DenseMap<Value, int64_t> values;
   DenseMap<Value, std::vector<Expr>> shapes;
+  std::map<std::pair<Operation *, Indices>, Indices> selections;
 };
 
 Indices multiplicities(ir::RangedOp ranged, const Problem &problem, const Query &query) {
@@ -256,9 +393,9 @@ Indices multiplicities(ir::RangedOp ranged, const Problem &problem, const Query 
   for (int64_t step : {1, 1024}) {
     const Indices later = evaluator.run(ranged.getBounds(), {query.batch, query.position + step});
     for (int end : {0, 1})
-      REQUIRE((0 <= bounds[end] && bounds[end] <= later[end] && later[end] <= problem.keys));
+      REQUIRE((0 <= bounds[end] && bounds[end] <= later[end] && later[end] <= problem.keys()));
   }
-  Indices times(problem.keys);
+  Indices times(problem.keys());
   for (int64_t key = bounds[0]; key < bounds[1]; ++key)
     times[key] =
         evaluator.passes(ranged.getLeftover(), {query.batch, query.head, query.position, key});
@@ -271,11 +408,11 @@ Indices multiplicities(ir::ListedOp listed, const Problem &problem, const Query 
   const auto sharing = static_cast<int64_t>(listed.getHeads());
   const int64_t leader = query.head / sharing * sharing;
   const int64_t count = evaluator.run(listed.getCount(), {query.batch, leader, query.position})[0];
-  Indices times(problem.keys);
+  Indices times(problem.keys());
   for (int64_t slot = 0; slot < count + width; ++slot) {
     const int64_t key =
         evaluator.run(listed.getKey(), {query.batch, leader, query.position, slot})[0];
-    if (key < 0 || key >= problem.keys)
+    if (key < 0 || key >= problem.keys())
       continue;
     REQUIRE(slot < count);
     times[key] += evaluator.passes(listed.getLeftover(),
@@ -284,29 +421,35 @@ Indices multiplicities(ir::ListedOp listed, const Problem &problem, const Query 
   return times;
 }
 
-void checkPlan(const Formula &pattern, bool canonicalize, std::mt19937 &random) {
-  const std::string text = programText(pattern);
-  INFO(text);
+void checkPlan(const Formula &pattern, const Family &family, bool canonicalize, bool masked,
+               std::mt19937 &random) {
+  const std::string text = programText(pattern, family.stride);
+  CAPTURE(text, canonicalize, masked);
   Session session(parseProgram(text, "random.mlir"));
   PassManager passes(&session.context());
   if (canonicalize)
     passes.addPass(createCanonicalizerPass());
   passes.addPass(createSpecializePass());
-  passes.addPass(createPlanIterationPass());
+  passes.addPass(createLowerSelectionPass());
   if (failed(passes.run(session.module())))
     session.fail(ErrorKind::Internal);
-  Operation *planned =
-      (*session.program().getOps<ir::AttendOp>().begin()).getPattern().getDefiningOp();
+  ir::AttendOp attend = *session.program().getOps<ir::AttendOp>().begin();
+  attend.setMaskedTiles(masked);
+  PassManager planning(&session.context());
+  planning.addPass(createPlanIterationPass());
+  if (failed(planning.run(session.module())))
+    session.fail(ErrorKind::Internal);
+  Operation *planned = attend.getPattern().getDefiningOp();
 
   constexpr int64_t huge = std::numeric_limits<int64_t>::max();
-  for (const Problem &problem :
-       {Problem{9, 9, 4, 3}, Problem{4, 11, 1, -huge}, Problem{10, 6, huge, 2},
-        Problem{5, 7, 3, huge}, Problem{2, 0, 1, 1}}) {
+  for (Problem problem : {Problem{9, 9, 4, 3}, Problem{4, 11, 1, -huge}, Problem{10, 6, huge, 2},
+                          Problem{5, 7, 3, huge}, Problem{2, 0, 1, 1}}) {
+    problem.stride = family.stride;
     for (int64_t index = 0; index < problem.queries; ++index) {
       const Query query{static_cast<int64_t>(random() % batches),
                         static_cast<int64_t>(random() % heads), index,
-                        problem.keys - problem.queries + index};
-      CAPTURE(problem.queries, problem.keys, query.batch, query.head, query.index);
+                        problem.tokens - problem.queries + index};
+      CAPTURE(problem.queries, problem.tokens, query.batch, query.head, query.index);
       const Indices actual = isa<ir::RangedOp>(planned)
                                  ? multiplicities(cast<ir::RangedOp>(planned), problem, query)
                                  : multiplicities(cast<ir::ListedOp>(planned), problem, query);
@@ -321,7 +464,28 @@ TEST_CASE("planning keeps how often each key counts") {
   const bool lists = GENERATE(false, true);
   std::mt19937 random(lists);
   for (int round = 0; round < 120; ++round)
-    checkPlan(Formula::random(random, 1 + round % 3, lists), round % 2, random);
+    checkPlan(Formula::random(random, 1 + round % 3, {lists}), {lists}, round % 2, /*masked=*/false,
+              random);
+}
+
+TEST_CASE("planning keeps the keys of selections, and of pooled keys") {
+  const Family family{GENERATE(false, true), /*selections=*/true, GENERATE(1, 2)};
+  std::mt19937 random(family.lists + 2 * family.stride);
+  for (int round = 0; round < 40; ++round)
+    checkPlan(Formula::random(random, 1 + round % 3, family), family, round % 2,
+              /*masked=*/round % 5 < 2, random);
+}
+
+TEST_CASE("planning joins a selection and a tail") {
+  const bool masked = GENERATE(false, true);
+  std::mt19937 random(masked);
+  for (const char *selection :
+       {"SELECTION %pairs", "SELECTION %near_pairs", "SELECTION %any_pairs", "expand %triples"}) {
+    for (const char *tail : {"tail(2)", "tail(3) own"}) {
+      checkPlan(Formula::unionOf({selection, tail}), {}, /*canonicalize=*/false, masked, random);
+      checkPlan(Formula::unionOf({tail, selection}), {}, /*canonicalize=*/true, masked, random);
+    }
+  }
 }
 
 } // namespace sparse_attn::planning_test
