@@ -29,11 +29,12 @@ struct Choice {
   int64_t resident = 0;
   bool stagedOutput = false;
   int64_t occupancy = 1;
+  bool tight = false;
 
   void attachTo(Operation *op) const {
     op->setAttr(scheduleAttrName,
                 ScheduleAttr::get(op->getContext(), kind, queries, heads, keys, depth, values,
-                                  stages, queryStages, resident, stagedOutput, occupancy));
+                                  stages, queryStages, resident, stagedOutput, occupancy, tight));
   }
 };
 
@@ -134,7 +135,7 @@ private:
 
   /// Heads that share their keys fill rows together: fewer queries make a narrower band of keys.
   void packRows(Choice &choice, int64_t rows) const {
-    choice.heads = problem.leftoverUsesHead ? 1 : std::gcd(problem.groupHeads, warpRows);
+    choice.heads = std::gcd(std::gcd(problem.groupHeads, problem.leftoverHeads), warpRows);
     choice.queries = rows / choice.heads;
   }
 
@@ -155,6 +156,7 @@ private:
     while (choice.values / 2 + choice.keys * 3 / 4 > registers || spare(choice.keys) < 0)
       choice.keys -= problem.hasLeftover ? choice.keys / 2 : 16;
 
+    choice.tight = choice.values > 128 || !attend.getScore().empty();
     int64_t left = spare(choice.keys);
     if (left >= tileBytes(rows, choice.depth)) {
       choice.queryStages = 2;

@@ -1,6 +1,8 @@
 // Elementwise work and reductions on tiles in registers, and exchanges within a warp.
 #include "codegen/Distribute/Thread.h"
 
+#include <numeric>
+
 using namespace mlir;
 
 namespace sparse_attn::tile {
@@ -40,6 +42,44 @@ void lower(Thread &t, MapOp op) {
     for (auto [element, array] : llvm::zip_equal(op.getBody()->back().getOperands(), results))
       t.insert(t[element], array, i);
   });
+}
+
+/// A word for each of the thread's two rows, with a bit for each of its columns.
+void lower(Thread &t, MaskOp op) {
+  Fragment fragment(op.getInput());
+  int64_t columns = fragment.elements / 2;
+  // Eight neighbouring quads hold eight neighbouring rows.
+  int64_t quads = std::gcd(std::gcd(static_cast<int64_t>(op.getRun()), 8), columns);
+  bool rowsAgree = op.getRun() % warpRows == 0;
+  Val thread = t.threadId();
+  std::pair<Val, Val> origin = t.origin(fragment, thread);
+  auto tryColumn = [&](Val turn, const Vals &words) {
+    Val i = thread / 4 % quads * (columns / quads) + turn;
+    Val bit = t.make<arith::ShLIOp>(t.i32(1), i);
+    Values next;
+    for (auto [half, word] : llvm::enumerate(words)) {
+      t.mapping.map(op.getBody()->getArguments(),
+                    Values{origin.first + 8 * half, origin.second + (i / 2 * 8 + i % 2)});
+      t.lowerBlock(*op.getBody());
+      next.push_back(select(t[op.getBody()->back().getOperand(0)], word | bit, word));
+    }
+    return next;
+  };
+  // Eight at a time keep reads in flight, without the registers that all would take.
+  Vals words = t.loop(t.i32(0), t.i32(columns / quads), t.i32(1),
+                      Values(rowsAgree ? 1 : 2, t.i32(0)), tryColumn, std::gcd(columns / quads, 8));
+  for (Val &word : words)
+    for (int64_t mask = 4; mask < 4 * quads; mask *= 2)
+      word = word | t.shuffleXor(word, mask);
+
+  Val tile = t.consume(op.getInput(), op);
+  t.unrolled(fragment.elements, [&](Val i) {
+    Val word = select(equal(i / 2 % 2, 0), words.front(), words.back());
+    t.insert(select(differs((word >> (i / 4 * 2 + i % 2)) & 1, 0), t.extract(tile, i),
+                    t.f32(-std::numeric_limits<double>::infinity())),
+             tile, i);
+  });
+  t.mapping.map(op.getResult(), Value(tile));
 }
 
 void lower(Thread &t, ReduceOp op) {
@@ -137,8 +177,8 @@ void lower(Thread &t, BallotOp op) {
 } // namespace
 
 bool lowerRegisterTile(Thread &t, Operation *op) {
-  return dispatch<MapOp, ReduceOp, FoldOp, ScaleRowsOp, NarrowOp, PresenceOp, ShuffleOp, BallotOp>(
-      op, [&](auto typed) { lower(t, typed); });
+  return dispatch<MapOp, MaskOp, ReduceOp, FoldOp, ScaleRowsOp, NarrowOp, PresenceOp, ShuffleOp,
+                  BallotOp>(op, [&](auto typed) { lower(t, typed); });
 }
 
 } // namespace sparse_attn::tile

@@ -52,8 +52,7 @@ public:
         output.getTensor().getDefiningOp<TensorOp>().getStrides() == Strides::Vectorised)
       staging = b.alloc(1, shapeOf(output.getValue()));
 
-    auto [few, many] = RegisterSplit(
-        groups, groups > 2 || schedule.getValues() / 2 + schedule.getKeys() * 3 / 4 >= 160);
+    auto [few, many] = RegisterSplit(groups, schedule.getTight());
     b.role("Consumers", groups * warpsPerGroup, many, /*solo=*/false, [&] { consume(); });
     b.role("Takes work items and loads queries", 1, few, true, [&] { dealItems(); });
     b.role("Loads keys", 1, few, true, [&] { streamTiles(a.keys, keys); });

@@ -44,9 +44,9 @@ Val countBits(Val bits) { return bits.builder().make<math::CtPopOp>(bits); }
 /// Writes one row of the list.
 class BlockList::RowBuilder {
 public:
-  RowBuilder(const BlockList &list, const WorkItem &item, Val head, Val lane)
-      : list(list), b(lane.builder()), pattern(list.problem.ranged), item(item), head(head),
-        lane(lane), keys(list.schedule.getKeys()) {}
+  RowBuilder(const BlockList &list, const WorkItem &item, Val group, Val lane)
+      : list(list), b(lane.builder()), pattern(list.problem.ranged), item(item), group(group),
+        head(group * list.problem.leftoverHeads), lane(lane), keys(list.schedule.getKeys()) {}
 
   void build(Value tensor) {
     begin = bounds(item.firstPosition)[0];
@@ -60,7 +60,7 @@ public:
       interval = inTypeOf(value, interval);
 
     auto write = [&](Val column, Val value, Val condition) {
-      b.write(value, tensor, {item.batch, head, item.tile, column}, condition);
+      b.write(value, tensor, {item.batch, group, item.tile, column}, condition);
     };
     auto listTiles = [&](Val firstTile, Vals count) {
       auto [kept, cut] = classify(firstTile);
@@ -87,8 +87,8 @@ private:
     SmallVector<Interval> keyBounds;
     for (auto [i, value] : llvm::enumerate(list.predicate.keyValues())) {
       auto read = [&](size_t row) {
-        return b.read(list.summaries(b), {item.batch, head, b.i32(static_cast<int64_t>(row)), tile},
-                      b.i32(0));
+        return b.read(list.summaries(b),
+                      {item.batch, group, b.i32(static_cast<int64_t>(row)), tile}, b.i32(0));
       };
       keyBounds.push_back(inTypeOf(value, {read(2 * i), read(2 * i + 1)}));
     }
@@ -148,6 +148,8 @@ private:
   Builder &b;
   ir::RangedOp pattern;
   const WorkItem &item;
+  /// The heads that share this row, and the first of them.
+  Val group;
   Val head;
   Val lane;
   int64_t keys;
@@ -159,28 +161,28 @@ private:
 
 BlockList::BlockList(const Problem &problem, ScheduleAttr schedule)
     : problem(problem), schedule(schedule), predicate(ir::RangedOp(problem.ranged).getLeftover()),
-      heads(problem.leftoverUsesHead ? problem.heads : 1),
+      groups(problem.heads / problem.leftoverHeads),
       keyTiles(ceilDiv(problem.keys, schedule.getKeys())) {}
 
 Expr BlockList::tilesPerRound() const {
-  return floorDiv(mostEntries, max(problem.batch * heads * (keyTiles + 2), 1));
+  return floorDiv(mostEntries, max(problem.batch * groups * (keyTiles + 2), 1));
 }
 
 Value BlockList::tensor(Builder &b, const WorkItems &items) const {
   return b.tensor(temporaryName(problem.attend, "tiles"), b.getI32Type(),
-                  {problem.batch, heads, items.mostTiles(), keyTiles + 2}, Strides::Contiguous);
+                  {problem.batch, groups, items.mostTiles(), keyTiles + 2}, Strides::Contiguous);
 }
 
 Value BlockList::summaries(Builder &b) const {
   auto rows = static_cast<int64_t>(2 * predicate.keyValues().size());
   return b.tensor(temporaryName(problem.attend, "summaries"), b.getI32Type(),
-                  {problem.batch, heads, rows, keyTiles}, Strides::Contiguous);
+                  {problem.batch, groups, rows, keyTiles}, Strides::Contiguous);
 }
 
 void BlockList::forEachRow(Builder &b, StringRef title, const Expr &last, const Expr &rounds,
                            Builder::Body<void(Val, Val, Val, Val)> body) const {
   constexpr int64_t warps = 4;
-  Expr rows = problem.batch * heads * last;
+  Expr rows = problem.batch * groups * last;
   auto kernel = b.add<KernelOp>(title, warps, ceilDiv(rows, warps), rounds);
   OpBuilder::InsertionGuard guard(b);
   b.setInsertionPointToStart(kernel.getBody());
@@ -188,38 +190,44 @@ void BlockList::forEachRow(Builder &b, StringRef title, const Expr &last, const 
   Val row = b.id(Id::Block) * warps + b.uniform(thread / warpSize);
   b.when(row < b.scalar(rows), [&] {
     auto [outer, inner] = b.divide(row, last);
-    auto [batch, head] = b.divide(outer, heads);
-    body(batch, head, inner, thread % warpSize);
+    auto [batch, group] = b.divide(outer, groups);
+    body(batch, group, inner, thread % warpSize);
   });
 }
 
 void BlockList::buildSummaries(Builder &b) const {
-  forEachRow(b, "bounds over key tiles", keyTiles, 1, [&](Val batch, Val head, Val tile, Val lane) {
-    Val first = tile * schedule.getKeys();
-    Val last = minimum(first + schedule.getKeys(), b.scalar(problem.keys)) - 1;
-    SmallVector<Interval> bounds = boundOver(first, schedule.getKeys(), last, lane, [&](Val key) {
-      return predicate.evaluate(b, predicate.keyValues(), {batch, head, b.i32(0), key});
-    });
-    int64_t row = 0;
-    for (Interval interval : bounds)
-      for (Val bound : {interval.lo, interval.hi})
-        b.write(bound, summaries(b), {batch, head, b.i32(row++), tile}, equal(lane, 0));
-  });
+  forEachRow(
+      b, "bounds over key tiles", keyTiles, 1, [&](Val batch, Val group, Val tile, Val lane) {
+        Val first = tile * schedule.getKeys();
+        Val last = minimum(first + schedule.getKeys(), b.scalar(problem.keys)) - 1;
+        SmallVector<Interval> bounds =
+            boundOver(first, schedule.getKeys(), last, lane, [&](Val key) {
+              return predicate.evaluate(b, predicate.keyValues(),
+                                        {batch, group * problem.leftoverHeads, b.i32(0), key});
+            });
+        int64_t row = 0;
+        for (Interval interval : bounds)
+          for (Val bound : {interval.lo, interval.hi})
+            b.write(bound, summaries(b), {batch, group, b.i32(row++), tile}, equal(lane, 0));
+      });
 }
 
 void BlockList::buildKernels(Builder &b, const WorkItems &items) const {
   if (!predicate.keyValues().empty())
     buildSummaries(b);
   forEachRow(b, "block list", items.tiles(), items.rounds(),
-             [&](Val batch, Val head, Val tile, Val lane) {
+             [&](Val batch, Val group, Val tile, Val lane) {
                WorkItem item = items.rowsOf(batch, tile);
-               RowBuilder(*this, item, head, lane).build(tensor(b, items));
+               RowBuilder(*this, item, group, lane).build(tensor(b, items));
              });
 }
 
 BlockListRow::BlockListRow(const Problem &problem, const WorkItem &item, Value list)
     : list(list),
-      row{item.batch, problem.leftoverUsesHead ? item.firstHead : item.batch.like(0), item.tile} {}
+      row{item.batch,
+          problem.leftoverHeads == problem.heads ? item.batch.like(0)
+                                                 : item.firstHead / problem.leftoverHeads,
+          item.tile} {}
 
 Val BlockListRow::read(Val column) const {
   return column.builder().read(list, {row[0], row[1], row[2], column}, column.like(0));

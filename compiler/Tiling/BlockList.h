@@ -27,14 +27,15 @@ private:
 
   mlir::Value summaries(Builder &b) const;
   void buildSummaries(Builder &b) const;
-  /// Adds a kernel with a warp for each batch, head and `last`; the body also gets the lane.
+  /// Adds a kernel with a warp for each batch, group and `last`; the body also gets the lane.
   void forEachRow(Builder &b, llvm::StringRef title, const Expr &last, const Expr &rounds,
                   Builder::Body<void(Val, Val, Val, Val)> body) const;
 
   const Problem &problem;
   ScheduleAttr schedule;
   Predicate predicate;
-  Expr heads;
+  /// The runs of heads that have lists of their own.
+  Expr groups;
   Expr keyTiles;
 };
 

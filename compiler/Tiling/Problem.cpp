@@ -2,11 +2,29 @@
 
 #include "dialect/SparseAttn/Shapes.h"
 
+#include <mlir/IR/Matchers.h>
+
 #include <numeric>
 
 using namespace mlir;
 
 namespace sparse_attn::tile {
+
+namespace {
+
+/// What the use divides its value by; 1 if it does anything else.
+int64_t divisorOf(OpOperand &use) {
+  Operation *user = use.getOwner();
+  APInt amount;
+  if (!isa<arith::DivSIOp, arith::DivUIOp, arith::FloorDivSIOp, arith::ShRSIOp, arith::ShRUIOp>(
+          user) ||
+      !matchPattern(user->getOperand(1), m_ConstantInt(&amount)) || !amount.isStrictlyPositive())
+    return 1;
+  return isa<arith::ShRSIOp, arith::ShRUIOp>(user) ? int64_t{1} << amount.getSExtValue() % 32
+                                                   : amount.getSExtValue();
+}
+
+} // namespace
 
 Type convertType(MLIRContext *context, ElementType type) {
   mlir::Builder types(context);
@@ -50,7 +68,10 @@ Problem::Problem(ir::AttendOp attend)
       listed ? std::gcd(groupHeads, static_cast<int64_t>(listed.getHeads())) : groupHeads;
   Region &leftover = listed ? listed.getLeftover() : ranged.getLeftover();
   hasLeftover = !leftover.empty();
-  leftoverUsesHead = hasLeftover && !leftover.getArgument(1).use_empty();
+  leftoverHeads = heads;
+  if (hasLeftover)
+    for (OpOperand &use : leftover.getArgument(1).getUses())
+      leftoverHeads = std::gcd(leftoverHeads, divisorOf(use));
 }
 
 } // namespace sparse_attn::tile

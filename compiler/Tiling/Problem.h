@@ -26,9 +26,9 @@ struct Problem {
   /// The consecutive heads that read one key head, and those of them that also share their lists.
   int64_t groupHeads = 0;
   int64_t sharingHeads = 0;
-  /// Whether the leftover predicate exists, and whether it tells heads apart.
   bool hasLeftover = false;
-  bool leftoverUsesHead = false;
+  /// The consecutive heads that the leftover predicate does not tell apart.
+  int64_t leftoverHeads = 0;
 };
 
 mlir::Type convertType(mlir::MLIRContext *context, ElementType type);

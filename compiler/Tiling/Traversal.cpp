@@ -3,6 +3,8 @@
 #include "compiler/Tiling/BlockList.h"
 #include "compiler/Tiling/Import.h"
 
+#include <numeric>
+
 using namespace mlir;
 
 namespace sparse_attn::tile {
@@ -82,7 +84,7 @@ Traversal traverseRange(const Problem &problem, ScheduleAttr schedule, const Wor
       if (!entry.isCut)
         return scores;
       return onlyIf(entry.isCut, scores, [&] {
-        return dropScores(scores, {}, [&](Val row, Val column, ArrayRef<Val>) {
+        return b.mask(scores, schedule.getHeads(), [&](Val row, Val column) {
           Val key = first + column;
           Val holds = importRegion(b, pattern.getLeftover(),
                                    {item.batch, item.head(row), item.position(row), key})[0];
@@ -133,11 +135,12 @@ Traversal traverseList(const Problem &problem, ScheduleAttr schedule, const Work
       });
       if (!problem.hasLeftover)
         return scores;
-      return dropScores(scores, {}, [&](Val row, Val column, ArrayRef<Val>) {
-        return importRegion(
-            b, pattern.getLeftover(),
-            {item.batch, item.head(row), item.firstPosition, firstSlot + column, keyAt(column)})[0];
-      });
+      return b.mask(scores, std::gcd(problem.leftoverHeads, schedule.getHeads()),
+                    [&](Val row, Val column) {
+                      return importRegion(b, pattern.getLeftover(),
+                                          {item.batch, item.head(row), item.firstPosition,
+                                           firstSlot + column, keyAt(column)})[0];
+                    });
     };
     return KeyTile{b.i32(0), list, keyAt, mask};
   };

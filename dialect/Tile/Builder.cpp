@@ -331,6 +331,15 @@ Vals Builder::map(ArrayRef<int64_t> shape, ValueRange inputs, Body<Values(Vals, 
   return (*this)(op.getResults());
 }
 
+Val Builder::mask(Value scores, int64_t run, Body<Val(Val, Val)> keeps) {
+  auto op = add<MaskOp>(scores, run);
+  InsertionGuard guard(*this);
+  Block *block =
+      createBlock(&op.getRegion(), {}, {getI32Type(), getI32Type()}, {getLoc(), getLoc()});
+  add<YieldOp>(keeps((*this)(block->getArgument(0)), (*this)(block->getArgument(1))));
+  return (*this)(op.getResult());
+}
+
 Val Builder::splat(ArrayRef<int64_t> shape, double value) {
   return map(shape, {}, [&](const Vals &, const Vals &) { return Values{f32(value)}; })[0];
 }

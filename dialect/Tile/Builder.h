@@ -126,6 +126,8 @@ public:
 
   /// `tile.map`. The body takes the element's index and the inputs' elements.
   Vals map(llvm::ArrayRef<int64_t> shape, mlir::ValueRange inputs, Body<Values(Vals, Vals)> body);
+  /// `tile.mask`. The body takes the row and the column.
+  Val mask(mlir::Value scores, int64_t run, Body<Val(Val, Val)> keeps);
   Val splat(llvm::ArrayRef<int64_t> shape, double value);
   /// Rounds a tile of f32 to `element`, unless that is f32.
   Val narrow(mlir::Value tile, mlir::Type element);

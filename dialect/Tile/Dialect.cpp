@@ -32,7 +32,8 @@ void TileDialect::initialize() {
 LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError, ScheduleKind kind,
                                    int64_t queries, int64_t heads, int64_t keys, int64_t depth,
                                    int64_t values, int64_t stages, int64_t queryStages,
-                                   int64_t resident, bool /*stagedOutput*/, int64_t occupancy) {
+                                   int64_t resident, bool /*stagedOutput*/, int64_t occupancy,
+                                   bool /*tight*/) {
   auto check = [&](StringRef name, int64_t value, int64_t unit, int64_t least, int64_t most) {
     if (value % unit == 0 && least <= value && value <= most)
       return true;

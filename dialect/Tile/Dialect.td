@@ -103,6 +103,7 @@ def Tile_Schedule : Tile_Attr<"Schedule", "schedule"> {
     step, and multiplies `depth` channels at once. `stages` buffers hold keys and `queryStages`
     hold queries. `resident` channels of the queries stay in registers. With `stagedOutput`,
     results leave through shared memory. `occupancy` blocks share a multiprocessor.
+    If `tight`, the roles that load give all the registers they can to those that compute.
     A portable schedule with two `stages` copies the keys while
     it multiplies the values, and the reverse.
   }];
@@ -112,11 +113,12 @@ def Tile_Schedule : Tile_Attr<"Schedule", "schedule"> {
                         DefaultValuedParameter<"int64_t", "1">:$queryStages,
                         DefaultValuedParameter<"int64_t", "0">:$resident,
                         DefaultValuedParameter<"bool", "false">:$stagedOutput,
-                        DefaultValuedParameter<"int64_t", "1">:$occupancy);
+                        DefaultValuedParameter<"int64_t", "1">:$occupancy,
+                        DefaultValuedParameter<"bool", "false">:$tight);
   let assemblyFormat = [{
     `<` $kind `,`
     struct($queries, $heads, $keys, $depth, $values, $stages, $queryStages, $resident, $stagedOutput,
-           $occupancy)
+           $occupancy, $tight)
     `>`
   }];
   let genVerifyDecl = 1;

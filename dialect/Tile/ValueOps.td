@@ -80,7 +80,7 @@ def Tile_BallotOp : Tile_Op<"ballot", [MemoryEffects<[MemWrite]>]> {
   let assemblyFormat = "$vote attr-dict";
 }
 
-def Tile_YieldOp : Tile_Op<"yield", [Pure, Terminator, HasParent<"MapOp">]> {
+def Tile_YieldOp : Tile_Op<"yield", [Pure, Terminator, ParentOneOf<["MapOp", "MaskOp"]>]> {
   let summary = "The elements that a map gives";
   let arguments = (ins Variadic<Tile_Scalar>:$values);
   let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
@@ -102,6 +102,20 @@ def Tile_MapOp : Tile_Op<"map", [RecursiveMemoryEffects, SingleBlock]> {
     /// The tile whose elements the region visits.
     ::mlir::Value getDomain() { return getNumResults() > 0 ? getResults()[0] : getInputs()[0]; }
   }];
+  let hasRegionVerifier = 1;
+}
+
+def Tile_MaskOp : Tile_Op<"mask", [RecursiveMemoryEffects, SingleBlock,
+                                   AllTypesMatch<["input", "result"]>]> {
+  let summary = "Sets to -inf the elements for which a predicate fails";
+  let description = [{
+    The region takes the row and the column. It gives the same for all of each `run` rows, so the
+    lanes that hold those share the work: each tries some columns, and they exchange the bits.
+  }];
+  let arguments = (ins Tile_Matrix:$input, ConfinedAttr<I64Attr, [IntPositive]>:$run);
+  let results = (outs Tile_Matrix:$result);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$input `run` $run attr-dict `:` type($input) $region";
   let hasRegionVerifier = 1;
 }
 

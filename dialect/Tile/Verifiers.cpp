@@ -260,6 +260,19 @@ LogicalResult MapOp::verifyRegions() {
   return success();
 }
 
+LogicalResult MaskOp::verifyRegions() {
+  auto [rows, columns, element] = shapeOf(getInput());
+  if (!element.isF32() || rows == 1 || columns % 16 != 0 || columns > 128)
+    return emitOpError("needs a matrix of f32 with 16 to 128 columns, in steps of 16, but has ")
+           << getType();
+  Type word = IntegerType::get(getContext(), 32);
+  auto yield = getBody()->empty() ? YieldOp() : dyn_cast<YieldOp>(getBody()->back());
+  if (!llvm::equal(getBody()->getArgumentTypes(), std::array{word, word}) || !yield ||
+      yield.getNumOperands() != 1 || !yield.getOperand(0).getType().isInteger(1))
+    return emitOpError("region must take two i32 and yield one i1");
+  return success();
+}
+
 LogicalResult ReduceOp::verify() {
   auto [rows, columns, element] = shapeOf(getInput());
   if (!element.isF32() || columns == 1)

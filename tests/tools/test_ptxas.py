@@ -12,12 +12,6 @@ EXAMPLES_FOLDER = Path(__file__).parents[2] / "examples"
 # How `list` shows the head sizes of a program that is tied to no model.
 PLAIN_HEADS = "  G: int = H (compiled in)\n  D: int = 128 (compiled in)\n  Dv: int = D ("
 HEAD_SIZES = ["D=64", "D=96", "D=128", "D=192,Dv=128", "D=256"]
-# Their regions leave the query-major consumers two registers short.
-KNOWN_SPILLS = [
-    (EXAMPLES_FOLDER / "dilated_global_bias.mlir",),
-    ("neighborhood_2d", "--shape=H=32,G=8,D=64"),
-    ("neighborhood_2d", "--shape=H=32,G=8,D=96"),
-]
 
 
 @pytest.fixture(scope="module")
@@ -42,14 +36,7 @@ def check(problems, *options):
 
 
 def check_strictly(problems):
-    sound = [problem for problem in problems if tuple(problem[:2]) not in KNOWN_SPILLS]
-    return check(sound, "--arch=sm_90a", "--strict")
-
-
-@pytest.mark.xfail(reason="spills 8 bytes", raises=AssertionError)
-@pytest.mark.parametrize("problem", KNOWN_SPILLS)
-def test_known_spills(programs, problem):
-    check([problem], "--arch=sm_90a", "--strict")
+    return check(problems, "--arch=sm_90a", "--strict")
 
 
 def test_default_sizes(programs):

@@ -263,3 +263,39 @@ tile.put %i, %b : i32 -> !tile.buffer<64, 64, bf16>
 %b = builtin.unrealized_conversion_cast to !tile.buffer<8, 1, i32>
 // expected-error @below {{needs a list of 64}}
 tile.publish %list below %i, %b : tensor<32xi32> -> !tile.buffer<8, 1, i32>
+
+// -----
+
+%i = tile.id block
+%t = tile.tensor "x" ["N", "64"] vectorised : memref<?x64xbf16>
+%g = tile.tensor "g" ["N", "64"] vectorised : memref<?x64xf32>
+%a = builtin.unrealized_conversion_cast to tensor<64x64xbf16>
+// expected-error @below {{needs a gate of 'bf16', but has}}
+tile.store %a, %t[%i, %i] box [64, 64] gate %g : memref<?x64xf32> : tensor<64x64xbf16> -> memref<?x64xbf16>
+
+// -----
+
+%i = tile.id block
+%t = tile.tensor "x" ["N", "64"] vectorised : memref<?x64xi32>
+%a = builtin.unrealized_conversion_cast to tensor<64x64xi32>
+// expected-error @below {{keeps or gates only a matrix of floats}}
+tile.store %a, %t[%i, %i] box [64, 64] gate %t : memref<?x64xi32> : tensor<64x64xi32> -> memref<?x64xi32>
+
+// -----
+
+%a = builtin.unrealized_conversion_cast to tensor<64x256xf32>
+// expected-error @below {{needs a matrix of f32 with 16 to 128 columns}}
+%b = tile.mask %a run 1 : tensor<64x256xf32> {
+^bb0(%row: i32, %column: i32):
+  %keeps = arith.cmpi sle, %column, %row : i32
+  tile.yield %keeps : i1
+}
+
+// -----
+
+%a = builtin.unrealized_conversion_cast to tensor<64x64xf32>
+// expected-error @below {{region must take two i32 and yield one i1}}
+%b = tile.mask %a run 1 : tensor<64x64xf32> {
+^bb0(%row: i32, %column: i32):
+  tile.yield %row : i32
+}

@@ -57,6 +57,22 @@ simulate(sparse_gqa-f32 sparse_gqa S=3,N=90,H=6,G=2,D=33,K=41 --dtype f32)
 simulate(sparse_mla-512-f16 sparse_mla S=3,N=200,H=128,D=512,K=70 --dtype f16)
 simulate(sparse_mla-few-heads sparse_mla B=2,S=2,N=99,H=5,D=576,K=33)
 
+# The models' real head sizes, with budgets so small that selection drops keys.
+simulate(glm5_next glm5_next S=5,N=1103 --param budget=128 --param index_fp8=1)
+simulate(deepseek_v32 deepseek_v32 S=5,N=333,H=64 --param budget=70 --param index_fp8=1)
+simulate(deepseek_v4_csa deepseek_v4_csa S=3,N=603 --param budget=70)
+simulate(deepseek_v4_hca deepseek_v4_hca S=3,N=701)
+simulate(qwen4_exp qwen4_exp S=3,N=1103 --param budget=64)
+simulate(qwen4_exp-masked qwen4_exp S=45,N=203,H=12,G=1 --param budget=64)
+simulate(minimax_m3 minimax_m3 S=5,N=701,H=32 --param blocks=3)
+simulate(nsa nsa S=5,N=701,H=16 --param blocks=4 --param window=100)
+simulate(nsa-masked nsa S=21,N=401,H=16 --param blocks=4 --param window=100)
+simulate(moba moba S=150,N=333,H=2 --param block=64)
+simulate(top_p_attention top_p_attention S=9,N=333,H=8 --param p=0.8)
+simulate(index_scores index_scores S=21,N=333)
+simulate(top_k top_k S=9,N=3001 --param k=70)
+simulate(top_p top_p S=9,N=3001 --param k=700 --param p=0.5)
+
 # A program with no line above gets its default sizes.
 file(GLOB programs CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/programs/*.mlir)
 foreach(path IN LISTS programs)
