@@ -156,7 +156,7 @@ private:
     while (choice.values / 2 + choice.keys * 3 / 4 > registers || spare(choice.keys) < 0)
       choice.keys -= problem.hasLeftover ? choice.keys / 2 : 16;
 
-    choice.tight = choice.values > 128 || !attend.getScore().empty();
+    choice.tight = !attend.getScore().empty() || (problem.hasLeftover && choice.values > 128);
     int64_t left = spare(choice.keys);
     if (left >= tileBytes(rows, choice.depth)) {
       choice.queryStages = 2;
