@@ -98,6 +98,7 @@ std::vector<double> Call::temporary(const Plan &plan, std::string_view name) con
   auto *place = static_cast<std::byte *>(workspace.get());
   for (const Plan::Temporary &temporary : plan.temporaries) {
     std::vector<int64_t> sizes;
+    sizes.reserve(temporary.shape.size());
     for (const Expr &size : temporary.shape)
       sizes.push_back(size.evaluateInteger(symbols));
     TensorView view = contiguousTensor(temporary.name, temporary.type, sizes);
