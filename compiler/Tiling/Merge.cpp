@@ -18,7 +18,8 @@ void mergeRow(Builder &b, ir::MergeOp merge, ValueRange row, Val lane, const Exp
   Vals weights;
   Val total = b.f32(0);
   for (Val lse : lses) {
-    weights.push_back(fastExp2((lse - top) * log2e));
+    // A part's sink may be infinite.
+    weights.push_back(select(equal(lse, top), b.f32(1), fastExp2((lse - top) * log2e)));
     total = total + weights.back();
   }
   b.write(fused(fastLog2(total), b.f32(ln2), top), importTensor(b, merge.getLse()), row,

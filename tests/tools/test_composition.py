@@ -101,6 +101,22 @@ def test_merge_of_parts_with_empty_rows_and_a_sink(backend):
     assert_close(backend.run(program, inputs), expected)
 
 
+@pytest.mark.parametrize("fused", [True, False])
+def test_merge_with_an_infinite_sink(backend, fused):
+    """The sink takes all of the weight. A part that is returned keeps the merge from fusing."""
+    inputs = random_qkv(S=5)
+    inputs["sinks"] = np.full(4, np.inf, np.float32)
+    program = program_text(
+        """%a, %a_lse = attend %q, %k, %v sinks(%sinks)
+           %b, %b_lse = attend %q, %k, %v
+           %out, %lse = merge (%a, %a_lse), (%b, %b_lse)""",
+        "%sinks: f32[H]",
+    )
+    outputs = backend.run(program if fused else program.replace("return", "return b = %b,"), inputs)
+    np.testing.assert_array_equal(outputs["out"], 0)
+    np.testing.assert_array_equal(outputs["lse"], np.inf)
+
+
 @pytest.mark.parametrize("role", ["q", "k", "v"])
 def test_attend_reads_an_attend(backend, role):
     inputs = random_qkv("f32", S=20, N=20, H=2, G=2, D=8)
