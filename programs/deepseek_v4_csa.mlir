@@ -4,7 +4,7 @@
 // each rotary pair. `indices` names entries, not tokens.
 sparse_attn.program @deepseek_v4_csa version 1 "DeepSeek V4: a window and the best pooled entries."
     dims(B = 1, S = 4096, N = S, H = 64, D = 512, Hi = 64, Di = 128,
-         T = N, R = min(32, floordiv(min(D, Di), 2)))
+         T = max(N, 1), R = min(32, floordiv(min(D, Di), 2)))
     params(budget: int = 512, pool: int = 4, window: int = 128, index_fp8: int = 0,
            eps: real = 1.0e-6, scale: real = 1 / sqrt(D))
     inputs(%q: float[B, S, H, D], %kv: float[B, N, D], %sinks: f32[H],

@@ -2,7 +2,7 @@
 // selected. q and kv arrive normalised and rotated. Keys are also values, so the output's rotation
 // is undone. The tables hold a row for each position, and a column for each rotary pair.
 sparse_attn.program @deepseek_v4_hca version 1 "DeepSeek V4: a window and all pooled entries."
-    dims(B = 1, S = 4096, N = S, H = 64, D = 512, T = N, R = min(32, floordiv(D, 2)))
+    dims(B = 1, S = 4096, N = S, H = 64, D = 512, T = max(N, 1), R = min(32, floordiv(D, 2)))
     params(pool: int = 128, window: int = 128, eps: real = 1.0e-6, scale: real = 1 / sqrt(D))
     inputs(%q: float[B, S, H, D], %kv: float[B, N, D], %sinks: f32[H],
            %pool_kv: float[B, N, D], %pool_gate: float[B, N, D], %pool_bias: f32[pool, D],
