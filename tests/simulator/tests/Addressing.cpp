@@ -99,3 +99,41 @@ TEST_CASE("strided tensors give what contiguous copies give", "[addressing]") {
   std::unique_ptr<Call> strided = causal(strides);
   CHECK(agrees(strided->run(strided->compile()), causal({})->reference()));
 }
+
+TEST_CASE("models take inputs that are not aligned", "[addressing]") {
+  struct Input {
+    const char *name;
+    std::vector<int64_t> sizes;
+    ElementType type = bf16;
+  };
+  constexpr ElementType f32 = ElementType::F32;
+  const std::vector<Input> qwen{
+      {"q", {2, 5, 4, 64}},      {"k", {2, 70, 2, 64}},      {"v", {2, 70, 2, 64}},
+      {"gate", {2, 5, 4, 64}},   {"index_q", {2, 5, 4, 32}}, {"index_k", {2, 70, 32}},
+      {"index_norm", {32}, f32}, {"cos", {70, 8}, f32},      {"sin", {70, 8}, f32}};
+  const std::vector<Input> glm{{"q", {2, 5, 4, 128}},
+                               {"kv", {2, 70, 128}},
+                               {"index_q", {2, 5, 4, 32}},
+                               {"index_k", {2, 70, 32}},
+                               {"index_weights", {2, 5, 4}, f32},
+                               {"index_gate", {2, 70, 32}},
+                               {"index_bias", {4, 32}, f32}};
+  const std::string program = GENERATE("qwen4_exp", "glm5_next");
+  // The inputs before this one are aligned, so that tuned kernels meet the others.
+  const int firstOdd = GENERATE(0, 3, 5);
+  const int64_t step = GENERATE(1, 3);
+  CAPTURE(program, firstOdd, step);
+
+  Call call(program, {.arch = "sm_90a"});
+  call.parameters = {{"budget", int64_t{16}}, {"index_fp8", int64_t{step == 1}}};
+  int number = 0;
+  for (const Input &input : program == "glm5_next" ? glm : qwen) {
+    std::vector<int64_t> strides(input.sizes.size(), step);
+    for (size_t axis = strides.size() - 1; axis > 0; --axis)
+      strides[axis - 1] = strides[axis] * input.sizes[axis] + 1;
+    if (number < firstOdd)
+      strides.clear();
+    fillNoise(call.input(input.name, input.type, input.sizes, strides), ++number);
+  }
+  CHECK(agrees(call.run(call.compile()), call.reference()));
+}
