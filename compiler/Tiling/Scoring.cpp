@@ -41,12 +41,12 @@ Expr bytesPerQuery(Value scores) {
   return bytes;
 }
 
-/// Equal chunks, in whole tiles of queries where there is room for one.
+/// Equal chunks, in whole tiles of queries where there is room for one. Expressions are trees of
+/// limited size, and kernels repeat these many times, so they name `bytes` only twice.
 Chunk chunkFor(const Expr &queries, const Expr &bytes, int64_t tile) {
   Expr room = max(floorDiv(chunkBytes, max(bytes, 1)), 1);
-  Expr unit = min(room, tile);
-  Expr rounds = max(ceilDiv(queries, floorDiv(room, unit) * unit), 1);
-  Expr capacity = max(min(ceilDiv(ceilDiv(queries, rounds), unit) * unit, queries), 1);
+  Expr rounds = max(ceilDiv(queries, max(floorDiv(room, tile) * tile, 1)), 1);
+  Expr capacity = max(min(ceilDiv(ceilDiv(queries, rounds), tile) * tile, min(room, queries)), 1);
   Expr first = Expr::name(std::string(Plan::round)) * capacity;
   return {first, min(capacity, queries - first), capacity, ceilDiv(queries, capacity)};
 }
@@ -111,8 +111,10 @@ private:
     Expr bytes = problem.rounds ? problem.batch * (problem.groups * problem.groupHeads *
                                                    (problem.depth * codeBytes + 4))
                                 : 0;
-    for (Operation *op : ArrayRef(ops).drop_back())
-      bytes = bytes + bytesPerQuery(op->getResult(0));
+    bytes = bytes + bytesPerQuery(score.getResult());
+    // No pool is larger than the first.
+    if (int64_t pools = std::ssize(ops) - 2; pools > 0)
+      bytes = bytes + bytesPerQuery(ops[1]->getResult(0)) * pools;
     return chunkFor(queries, bytes, schedule.getQueries());
   }
 

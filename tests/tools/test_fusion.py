@@ -116,6 +116,17 @@ def test_scoring_in_chunks(hopper):
     check(hopper, body, "indices counts", S=13, N=65536, H=80, Di=16)
 
 
+def test_a_long_chain_of_score_pools(hopper):
+    """The size of a chunk depends on them all, and must still be a short expression."""
+    pools = "".join(f"%s{i + 1} = pool max %s{i} stride(2)\n" for i in range(6))
+    body = f"""
+        %s0 = score %index_q, %index_k groups(2) fp8(1)
+        {pools}
+        %best = top_k %s6 k(3)
+        %indices, %counts = list %best"""
+    check(hopper, body, "indices", S=3, N=700)
+
+
 @pytest.mark.parametrize("lengths", ["B=0,S=5,N=40", "S=0,N=40", "S=5,N=0", "B=2,S=5,N=3"])
 @pytest.mark.parametrize(
     "line",
