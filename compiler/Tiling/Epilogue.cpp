@@ -60,8 +60,12 @@ Val sigmoid(Val x) { return fastReciprocal(fastExp2(x * -log2e) + 1); }
 } // namespace
 
 bool fusesIntoAttends(Operation *op) {
+  // Each part rounds the sum so far, and those errors add up.
+  constexpr size_t mostParts = 8;
   ValueRange parts = partsOf(op);
-  return !parts.empty() && llvm::all_of(llvm::enumerate(parts), [&](auto part) {
+  if (parts.empty() || parts.size() > mostParts)
+    return false;
+  return llvm::all_of(llvm::enumerate(parts), [&](auto part) {
     auto attend = part.value().template getDefiningOp<ir::AttendOp>();
     if (!attend || !part.value().hasOneUse() || (parts.size() > 1 && !canAdd(attend)))
       return false;

@@ -87,6 +87,14 @@ def test_mixing_then_norm_and_rope(hopper, mixing, results, last_kernel):
         assert re.search(before + "rms norm, rope$", text, re.MULTILINE)
 
 
+def test_many_parts_are_summed_before_they_are_rounded(hopper):
+    """Attends that add to one another round each sum, which many parts would make too coarse."""
+    parts = "".join(f"%a{i}, %l{i} = attend %q, %k, %v scale({i})\n" for i in range(9))
+    gate = "%out = gate " + ", ".join(f"(%a{i}, %by_head)" for i in range(9))
+    text = check(hopper, parts + gate, "out", S=3, N=9, D=7)
+    assert hopper.name == "cuda" or re.search("; gate$", text, re.MULTILINE)
+
+
 @pytest.mark.parametrize(("H", "D"), [(64, 576), (5, 128), (3, 7)])
 def test_two_sources(hopper, H, D):
     body = """
