@@ -13,7 +13,7 @@ namespace {
 
 AttendSchedule::Walk walkOf(ir::AttendOp attend, tile::ScheduleAttr schedule) {
   tile::Problem problem(attend);
-  if (problem.listed || schedule.getKind() == tile::ScheduleKind::GatherPipeline)
+  if (problem.gathers(schedule))
     return AttendSchedule::Walk::Gather;
   return problem.hasLeftover ? AttendSchedule::Walk::Grid : AttendSchedule::Walk::Range;
 }

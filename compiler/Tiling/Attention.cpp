@@ -147,7 +147,7 @@ private:
 
 void buildAttention(Builder &b, ir::AttendOp attend, ScheduleAttr schedule) {
   Problem problem(attend);
-  bool gathers = problem.listed || schedule.getKind() == ScheduleKind::GatherPipeline;
+  bool gathers = problem.gathers(schedule);
   std::optional<BlockList> blockList;
   if (!gathers && problem.hasLeftover)
     blockList.emplace(problem, schedule);

@@ -55,8 +55,6 @@ struct Destination {
   Value logits;
 };
 
-Val sigmoid(Val x) { return fastReciprocal(fastExp2(x * -log2e) + 1); }
-
 } // namespace
 
 bool fusesIntoAttends(Operation *op) {

@@ -30,5 +30,6 @@ constexpr double ln2 = 0.6931471805599453;
 Val fastExp2(Val x);
 Val fastLog2(Val x);
 Val fastReciprocal(Val x);
+inline Val sigmoid(Val x) { return fastReciprocal(fastExp2(x * -log2e) + 1); }
 
 } // namespace sparse_attn::tile

@@ -9,6 +9,11 @@ namespace sparse_attn::tile {
 struct Problem {
   explicit Problem(ir::AttendOp attend);
 
+  /// Whether keys are gathered for one query at a time, rather than loaded in consecutive tiles.
+  bool gathers(ScheduleAttr schedule) const {
+    return listed || schedule.getKind() == ScheduleKind::GatherPipeline;
+  }
+
   ir::AttendOp attend;
   /// One of these is its pattern.
   ir::RangedOp ranged;

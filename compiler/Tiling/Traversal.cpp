@@ -10,13 +10,13 @@ using namespace mlir;
 namespace sparse_attn::tile {
 namespace {
 
-/// `keeps` takes the row, the column, and that row's element of each of `perRow`.
-Val dropScores(Val scores, ValueRange perRow, function_ref<Val(Val, Val, ArrayRef<Val>)> keeps) {
+/// `keeps` takes the column, and its row's element of each of `perRow`.
+Val dropScores(Val scores, ValueRange perRow, function_ref<Val(Val, ArrayRef<Val>)> keeps) {
   Builder &b = scores.builder();
   Values inputs{scores};
   llvm::append_range(inputs, perRow);
   return b.map(cast<ShapedType>(scores.getType()).getShape(), inputs, [&](Vals index, Vals in) {
-    return Values{select(keeps(index[0], index[1], ArrayRef(in).drop_front()), in[0],
+    return Values{select(keeps(index[1], ArrayRef(in).drop_front()), in[0],
                          b.f32(-std::numeric_limits<double>::infinity()))};
   })[0];
 }
@@ -56,7 +56,7 @@ Val dropOutsideRange(ir::RangedOp pattern, const WorkItem &item, Val first, Val 
     startsAtZero = bounds[0].constant() == 0;
     return Values{bounds[0] - first, bounds[1] - first};
   });
-  return dropScores(scores, {columns[0], columns[1]}, [&](Val, Val column, ArrayRef<Val> range) {
+  return dropScores(scores, {columns[0], columns[1]}, [&](Val column, ArrayRef<Val> range) {
     return startsAtZero ? column < range[1] : (column >= range[0]) & (column < range[1]);
   });
 }
@@ -128,7 +128,7 @@ Traversal traverseList(const Problem &problem, ScheduleAttr schedule, const Work
     auto mask = [=, &b, &problem](Val scores) mutable {
       Val all = b.i64(static_cast<int64_t>(llvm::maskTrailingOnes<uint64_t>(keys)));
       scores = onlyIf(differs(present, all), scores, [&] {
-        return dropScores(scores, {}, [&](Val, Val column, ArrayRef<Val>) {
+        return dropScores(scores, {}, [&](Val column, ArrayRef<Val>) {
           Val word = select(column < 32, present.word(), (present >> 32).word());
           return differs((word >> (column % 32)) & 1, 0);
         });

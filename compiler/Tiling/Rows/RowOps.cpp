@@ -8,8 +8,6 @@ using namespace mlir;
 namespace sparse_attn::tile {
 namespace {
 
-Val sigmoid(Val x) { return fastReciprocal(fastExp2(x * -log2e) + 1); }
-
 /// Element `i` of the vector that lies `distance` vectors after this thread's in `step`. It is
 /// unspecified outside the row.
 Val neighbour(const Row &row, ArrayRef<Val> values, int64_t step, int64_t i, int64_t distance) {
