@@ -19,6 +19,8 @@ def SpecializePass : Pass<"sparse-attn-specialize"> {
     ListOption<"symbols", "symbols", "std::string", "Dimensions and parameters, as H=8,D=64">,
     ListOption<"alignment", "alignment", "std::string",
                "Tensors' classes, as q=strided,k=contiguous,v=vectorised">,
+    Option<"deterministic", "deterministic", "bool", "false",
+           "The same bits on every run, whatever the other queries are">,
   ];
 }
 

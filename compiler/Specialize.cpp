@@ -42,7 +42,7 @@ Bindings bindSymbols(const Signature &signature, Bindings given) {
 
 /// Fills in what `request` leaves out, and drops what is not compiled in.
 Specialization complete(const Signature &signature, Specialization request) {
-  Specialization result{request.arch, request.floatType, {}, {}, {}};
+  Specialization result{request.arch, request.floatType, {}, {}, {}, request.deterministic};
   const Bindings values = bindSymbols(signature, request.symbols);
   for (const Signature::Symbol &symbol :
        llvm::concat<const Signature::Symbol>(signature.dimensions, signature.parameters)) {
@@ -84,12 +84,16 @@ void apply(ir::ProgramOp program, const Specialization &specialization) {
     return found == specialization.buckets.end() ? bucket.constantInteger() == 1
                                                  : found->second == 1;
   };
+  // Gathering and masked tiles add in different orders, and the choice depends on the lengths.
+  auto masksTiles = [&](const Expr &bucket) {
+    return !specialization.deterministic && isSet(bucket);
+  };
   for (auto attend : program.getOps<ir::AttendOp>()) {
     attend.setPositiveScale(isSet(ir::scaleBucket(attend).value_or(0)));
     const auto sources = ir::sourcesOf(attend);
-    attend.setMaskedTiles(isSet(ir::maskedTilesBucket(attend, sources.front())));
+    attend.setMaskedTiles(masksTiles(ir::maskedTilesBucket(attend, sources.front())));
     attend.setAlsoMaskedTiles(sources.size() > 1 &&
-                              isSet(ir::maskedTilesBucket(attend, sources.back())));
+                              masksTiles(ir::maskedTilesBucket(attend, sources.back())));
   }
   program.setSpecializedAttr(ir::SpecializationAttr::from(program.getContext(), specialization));
 
@@ -129,7 +133,7 @@ private:
     const std::optional<ElementType> type = parseElementType(dtype.getValue());
     if (!type || !isFloat(*type))
       refuse("dtype must be bf16, f16 or f32, but is '" + dtype.getValue() + "'");
-    Specialization request{arch, *type, {}, {}, {}};
+    Specialization request{arch, *type, {}, {}, {}, deterministic};
     for (StringRef entry : symbols) {
       const auto [name, value] = entry.split('=');
       if (value.empty())

@@ -276,6 +276,7 @@ Specialization specializationOf(const Signature &signature, const Problem &probl
   Specialization result;
   result.arch = std::move(arch);
   result.floatType = problem.floatType;
+  result.deterministic = problem.deterministic;
   for (const std::vector<Symbol> *symbols : {&signature.dimensions, &signature.parameters})
     for (const Symbol &symbol : *symbols)
       if (symbol.compiled)
@@ -295,6 +296,8 @@ Specialization specializationOf(const Signature &signature, const Problem &probl
 std::string toString(const Specialization &specialization) {
   std::string text = specialization.arch;
   text.append(", ").append(nameOf(specialization.floatType));
+  if (specialization.deterministic)
+    text.append(", deterministic");
   for (const auto &[name, value] : specialization.symbols)
     text.append(", ").append(name).append(" = ").append(toString(value));
   for (const auto &[bucket, value] : specialization.buckets)

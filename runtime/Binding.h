@@ -24,6 +24,7 @@ struct Problem {
   /// owner may set it later.
   std::vector<TensorView> inputs;
   std::vector<TensorView> outputs;
+  bool deterministic = false;
 };
 
 /// The outputs of the result are contiguous, with null data.

@@ -70,6 +70,9 @@ BoundCall::BoundCall(const Signature &signature, const sparse_attn_call &call)
       bindInputs(signature, inputs, addParameters({call.parameters, call.num_parameters}));
   if (!outputs.empty())
     bindOutputs(signature, outputs, boundProblem);
+  if (call.deterministic != 0 && call.deterministic != 1)
+    refuse("the call's 'deterministic' must be 0 or 1, but is {}", call.deterministic);
+  boundProblem.deterministic = call.deterministic == 1;
   if (tensors.empty())
     refuse("the call has no tensor, so it has no device");
   for (size_t i = 0; i < tensors.size(); ++i)
@@ -117,7 +120,8 @@ bool BoundCall::Tensor::matches(const sparse_attn_tensor &other) const {
 
 bool BoundCall::matches(const sparse_attn_call &call) const {
   if (call.num_inputs != inputCount || call.num_outputs != tensors.size() - inputCount ||
-      call.num_parameters != parameters.size())
+      call.num_parameters != parameters.size() ||
+      call.deterministic != int64_t{boundProblem.deterministic})
     return false;
   for (size_t i = 0; i < tensors.size(); ++i)
     if (!tensors[i].matches(i < inputCount ? call.inputs[i] : call.outputs[i - inputCount]))

@@ -80,6 +80,10 @@ std::optional<Binary> readBinary(const fs::path &path) {
 std::vector<std::string> nvrtcOptionsOf(const Plan &plan, const Settings &settings) {
   std::vector<std::string> options{"--std=c++17", "--gpu-architecture=" + plan.specialization.arch,
                                    "--ptxas-options=-v"};
+  // A row's place in its tile decides which copy of unrolled code it meets, and the copies could
+  // be contracted differently.
+  if (plan.specialization.deterministic)
+    options.emplace_back("--fmad=false");
   options.insert(options.end(), settings.nvrtcOptions.begin(), settings.nvrtcOptions.end());
   return options;
 }

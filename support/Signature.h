@@ -84,6 +84,8 @@ struct Specialization {
   std::map<std::string, int64_t> buckets;
   /// The class of each input and output, at most its useful one.
   std::map<std::string, Alignment> alignment;
+  /// No result's bits may depend on the order of blocks, on other queries or on the batch.
+  bool deterministic = false;
 
   bool operator==(const Specialization &) const = default;
 };

@@ -152,8 +152,9 @@ private:
 /// follow the program's order, with None for what was not given.
 class Call {
 public:
-  Call(const Program &program, const nb::list &givenInputs, const nb::list &givenParameters)
-      : program(program.get()), info(&program.info()) {
+  Call(const Program &program, const nb::list &givenInputs, const nb::list &givenParameters,
+       bool deterministic)
+      : program(program.get()), info(&program.info()), deterministic(deterministic) {
     inputs.reserve(info->num_inputs);
     for (size_t i = 0; i < info->num_inputs; ++i)
       if (nb::object input = givenInputs[i]; !input.is_none())
@@ -228,11 +229,13 @@ private:
     call.num_outputs = outputs.size();
     call.parameters = parameters.data();
     call.num_parameters = parameters.size();
+    call.deterministic = deterministic ? 1 : 0;
     return call;
   }
 
   const sparse_attn_program *program;
   const sparse_attn_program_info *info;
+  bool deterministic;
   std::vector<sparse_attn_tensor> inputs, outputs;
   std::vector<sparse_attn_parameter> parameters;
 };
@@ -295,7 +298,8 @@ NB_MODULE(_core, module) {
       });
 
   nb::class_<Call>(module, "Call")
-      .def(nb::init<const Program &, const nb::list &, const nb::list &>(), nb::keep_alive<1, 2>())
+      .def(nb::init<const Program &, const nb::list &, const nb::list &, bool>(),
+           nb::keep_alive<1, 2>())
       .def("infer_outputs", &Call::inferOutputs)
       .def("set_outputs", &Call::setOutputs)
       .def("workspace_size", &Call::workspaceSize)

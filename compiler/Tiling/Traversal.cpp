@@ -72,7 +72,11 @@ Traversal traverseRange(const Problem &problem, ScheduleAttr schedule, const Wor
   Vals top = importRegion(b, pattern.getBounds(), {item.batch, item.firstPosition});
   Vals bottom = importRegion(b, pattern.getBounds(), {item.batch, item.lastPosition});
   BlockListRow listed(problem, item, blockList);
-  Val start = select(top[0] < bottom[1], top[0], keysOfNothing(b, problem));
+  // Otherwise the way that a row's keys fall into tiles depends on the first query of its tile.
+  Val origin = pattern->getParentOfType<ir::ProgramOp>().getSpecializedAttr().getDeterministic()
+                   ? top[0] / keys * keys
+                   : top[0];
+  Val start = select(top[0] < bottom[1], origin, keysOfNothing(b, problem));
 
   auto tileAt = [=, &b](Val step) mutable {
     BlockListRow::Entry entry =
@@ -96,7 +100,7 @@ Traversal traverseRange(const Problem &problem, ScheduleAttr schedule, const Wor
     };
     return KeyTile{first, {}, [=](Val column) { return first + column; }, mask};
   };
-  return {blockList ? listed.count() : atLeastOneStep(bottom[1] - top[0], keys), tileAt};
+  return {blockList ? listed.count() : atLeastOneStep(bottom[1] - origin, keys), tileAt};
 }
 
 Traversal traverseList(const Problem &problem, ScheduleAttr schedule, const WorkItem &item) {

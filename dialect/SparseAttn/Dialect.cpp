@@ -119,7 +119,7 @@ void RequirementAttr::print(AsmPrinter &printer) const {
 
 LogicalResult SpecializationAttr::verify(function_ref<InFlightDiagnostic()> emitError, StringAttr,
                                          StringAttr dtype, DictionaryAttr symbols,
-                                         DictionaryAttr buckets, DictionaryAttr alignment) {
+                                         DictionaryAttr buckets, DictionaryAttr alignment, bool) {
   const std::optional<ElementType> type = parseElementType(dtype.getValue());
   if (!type || !isFloat(*type))
     return emitError() << "the float type must be bf16, f16 or f32, but is " << dtype;
@@ -151,12 +151,13 @@ SpecializationAttr SpecializationAttr::from(MLIRContext *context, const Speciali
     alignment.append(name, builder.getStringAttr(alignmentName(kind)));
   return get(context, builder.getStringAttr(value.arch),
              builder.getStringAttr(nameOf(value.floatType)), symbols.getDictionary(context),
-             buckets.getDictionary(context), alignment.getDictionary(context));
+             buckets.getDictionary(context), alignment.getDictionary(context), value.deterministic);
 }
 
 Specialization SpecializationAttr::getValue() const {
   Specialization value;
   value.arch = getArch().str();
+  value.deterministic = getDeterministic();
   value.floatType = *parseElementType(getDtype().getValue());
   for (NamedAttribute symbol : getSymbols()) {
     Number &number = value.symbols[symbol.getName().str()];

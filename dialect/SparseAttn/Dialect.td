@@ -74,7 +74,8 @@ def SparseAttn_SpecializationAttr : AttrDef<SparseAttn_Dialect, "Specialization"
   let summary = "all that is compiled in";
   let parameters = (ins "::mlir::StringAttr":$arch, "::mlir::StringAttr":$dtype,
                         "::mlir::DictionaryAttr":$symbols, "::mlir::DictionaryAttr":$buckets,
-                        "::mlir::DictionaryAttr":$alignment);
+                        "::mlir::DictionaryAttr":$alignment,
+                        DefaultValuedParameter<"bool", "false">:$deterministic);
   let assemblyFormat = "`<` struct(params) `>`";
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{

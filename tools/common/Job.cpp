@@ -77,6 +77,7 @@ std::vector<Option> withProblemOptions(const std::vector<Option> &options) {
       {"--shape", "NAME=SIZE,...", "seeded random inputs; other dimensions take defaults", true},
       {"--dtype", "bf16|f16|f32", "the float type of random inputs (default: bf16)"},
       {"--param", "NAME=VALUE", "sets a parameter; may be repeated", true},
+      {"--deterministic", "", "the same bits on every run, whatever the other queries are"},
   };
   all.insert(all.end(), options.begin(), options.end());
   return all;
@@ -94,14 +95,15 @@ Job::Job(const Arguments &arguments) {
   if (!path) {
     ElementType type = parseElementType(arguments.value("--dtype").value_or("bf16")).value();
     bound = bindShapes(parsed.signature, dimensions, parameters, type);
-    return;
+  } else {
+    file.emplace(*path);
+    std::vector<NamedTensor> inputs;
+    inputs.reserve(parsed.signature.inputs.size());
+    for (const Signature::Tensor &input : parsed.signature.inputs)
+      inputs.push_back({input.name, file->layoutOf(input.name, input.type)});
+    bound = bindInputs(parsed.signature, inputs, parameters);
   }
-  file.emplace(*path);
-  std::vector<NamedTensor> inputs;
-  inputs.reserve(parsed.signature.inputs.size());
-  for (const Signature::Tensor &input : parsed.signature.inputs)
-    inputs.push_back({input.name, file->layoutOf(input.name, input.type)});
-  bound = bindInputs(parsed.signature, inputs, parameters);
+  bound.deterministic = arguments.has("--deterministic");
 }
 
 Job::Job(ParsedProgram program, const Bindings &dimensions)
@@ -157,7 +159,7 @@ std::string Job::describe() const {
                   : fmt::format(" {}={:g}", symbol.name, std::get<double>(value));
     }
   }
-  return line;
+  return bound.deterministic ? line + " deterministic" : line;
 }
 
 } // namespace sparse_attn::tools

@@ -35,20 +35,21 @@ class Program:
             raise TypeError(f"text must be a str, got {type(text).__qualname__}")
         return Program(_core.from_text(text.encode(errors="replace")))
 
-    def __call__(self, /, **arguments: Any) -> Any:
+    def __call__(self, /, *, deterministic: bool = False, **arguments: Any) -> Any:
         """Runs the program where its inputs are, and returns its outputs as a named tuple.
 
         Inputs and parameters are given by name. An output that is given is written in place; the
         others are allocated. On a GPU the work is queued on PyTorch's current stream.
+        With `deterministic`, bits depend neither on the run nor on other queries.
         """
-        call, framework, like = self._begin(arguments)
+        call, framework, like = self._begin(arguments, deterministic)
         outputs = self._bind_outputs(call, framework, like, arguments)
         framework.run(call, like)
         return self._named(outputs)
 
-    def remarks(self, /, **arguments: Any) -> list[str]:
+    def remarks(self, /, *, deterministic: bool = False, **arguments: Any) -> list[str]:
         """Compiles this call without running it, and says why it gets no faster schedule."""
-        call, framework, like = self._begin(arguments)
+        call, framework, like = self._begin(arguments, deterministic)
         if any(arguments.get(name) is not None for name in self.outputs):
             self._bind_outputs(call, framework, like, arguments)
         return call.remarks().splitlines()
@@ -57,7 +58,9 @@ class Program:
         keywords = ", ".join(self.inputs + self.parameters)
         return f"<sparse_attn.Program {self.name}({keywords}) -> ({', '.join(self.outputs)})>"
 
-    def _begin(self, arguments: dict[str, Any]) -> tuple[_core.Call, Framework, Any]:
+    def _begin(
+        self, arguments: dict[str, Any], deterministic: bool
+    ) -> tuple[_core.Call, Framework, Any]:
         if not self._keywords.issuperset(arguments):
             unknown = next(name for name in arguments if name not in self._keywords)
             known = ", ".join(self.inputs + self.parameters + self.outputs)
@@ -70,7 +73,7 @@ class Program:
             needed = ", ".join(self.inputs)
             raise Error(f"input {missing} is missing; {self.name} needs {needed}") from None
         parameters = [arguments.get(name) for name in self.parameters]
-        return _core.Call(self._handle, inputs, parameters), framework, like
+        return _core.Call(self._handle, inputs, parameters, bool(deterministic)), framework, like
 
     def _bind_outputs(
         self, call: _core.Call, framework: Framework, like: Any, arguments: dict[str, Any]

@@ -154,9 +154,13 @@ typedef struct sparse_attn_call {
   /* Device memory of any content, aligned to SPARSE_ATTN_WORKSPACE_ALIGNMENT bytes. */
   void *workspace;
   size_t workspace_bytes;
+  /* 0 or 1. With 1, gradients too have the same bits on every run, and a query's results do not
+   * depend on the other queries or on the batch. It costs time and workspace. */
+  int64_t deterministic;
 } sparse_attn_call;
 
-#define SPARSE_ATTN_CALL_INIT {sizeof(sparse_attn_call), NULL, 0, NULL, 0, NULL, 0, NULL, NULL, 0}
+#define SPARSE_ATTN_CALL_INIT                                                                      \
+  {sizeof(sparse_attn_call), NULL, 0, NULL, 0, NULL, 0, NULL, NULL, 0, 0}
 
 /* Describes the outputs for the call's inputs and parameters, in the program's order: name, dtype,
  * device, sizes and contiguous strides, with `data` NULL. `capacity` is the length of `outputs`.

@@ -67,6 +67,7 @@ struct Call {
   void *stream = nullptr;
   void *workspace = nullptr;
   size_t workspaceBytes = 0;
+  bool deterministic = false;
 };
 
 /// Copies share one program, and threads may share a copy.
@@ -152,6 +153,7 @@ private:
     plain.stream = call.stream;
     plain.workspace = call.workspace;
     plain.workspace_bytes = call.workspaceBytes;
+    plain.deterministic = call.deterministic ? 1 : 0;
     return plain;
   }
 
