@@ -30,11 +30,12 @@ struct Choice {
   bool stagedOutput = false;
   int64_t occupancy = 1;
   bool tight = false;
+  int64_t runs = 1;
 
   void attachTo(Operation *op) const {
-    op->setAttr(scheduleAttrName,
-                ScheduleAttr::get(op->getContext(), kind, queries, heads, keys, depth, values,
-                                  stages, queryStages, resident, stagedOutput, occupancy, tight));
+    op->setAttr(scheduleAttrName, ScheduleAttr::get(op->getContext(), kind, queries, heads, keys,
+                                                    depth, values, stages, queryStages, resident,
+                                                    stagedOutput, occupancy, tight, runs));
   }
 };
 

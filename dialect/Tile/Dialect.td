@@ -68,7 +68,10 @@ def Tile_BufferLayout : Tile_Enum<"BufferLayout", "the order of a buffer's bytes
 def Tile_ScheduleKind : I32EnumAttr<"ScheduleKind", "a designed schedule", [
     I32EnumAttrCase<"Portable", 0, "portable">, I32EnumAttrCase<"QueryMajor", 1, "query_major">,
     I32EnumAttrCase<"GatherPipeline", 2, "gather_pipeline">,
-    I32EnumAttrCase<"Streaming", 3, "streaming">, I32EnumAttrCase<"FewRows", 4, "few_rows">]> {
+    I32EnumAttrCase<"Streaming", 3, "streaming">, I32EnumAttrCase<"FewRows", 4, "few_rows">,
+    I32EnumAttrCase<"GradientTiles", 5, "gradient_tiles">,
+    I32EnumAttrCase<"GradientFewRows", 6, "gradient_few_rows">,
+    I32EnumAttrCase<"GradientScatter", 7, "gradient_scatter">]> {
   let cppNamespace = "::sparse_attn::tile";
 }
 
@@ -106,6 +109,9 @@ def Tile_Schedule : Tile_Attr<"Schedule", "schedule"> {
     If `tight`, the roles that load give all the registers they can to those that compute.
     A portable schedule with two `stages` copies the keys while
     it multiplies the values, and the reverse.
+
+    A kernel for the gradients of keys swaps the sides: an item has the `keys`, and a step the
+    `queries * heads` rows, which come in `runs` runs of consecutive queries.
   }];
   let parameters = (ins EnumParameter<Tile_ScheduleKind>:$kind, "int64_t":$queries,
                         "int64_t":$heads, "int64_t":$keys, "int64_t":$depth, "int64_t":$values,
@@ -114,11 +120,12 @@ def Tile_Schedule : Tile_Attr<"Schedule", "schedule"> {
                         DefaultValuedParameter<"int64_t", "0">:$resident,
                         DefaultValuedParameter<"bool", "false">:$stagedOutput,
                         DefaultValuedParameter<"int64_t", "1">:$occupancy,
-                        DefaultValuedParameter<"bool", "false">:$tight);
+                        DefaultValuedParameter<"bool", "false">:$tight,
+                        DefaultValuedParameter<"int64_t", "1">:$runs);
   let assemblyFormat = [{
     `<` $kind `,`
     struct($queries, $heads, $keys, $depth, $values, $stages, $queryStages, $resident, $stagedOutput,
-           $occupancy, $tight)
+           $occupancy, $tight, $runs)
     `>`
   }];
   let genVerifyDecl = 1;

@@ -30,9 +30,14 @@ int64_t warpsAround(Operation *op) {
   return static_cast<int64_t>(op->getParentOfType<KernelOp>().getWarps());
 }
 
-int64_t launchRegisters(int64_t warps) {
+int64_t launchRegisters(int64_t warps, int64_t occupancy) {
   constexpr int64_t registerFile = 65536;
-  return std::min<int64_t>(registerFile / (warps * warpSize) / 8 * 8, 248);
+  return std::min<int64_t>(registerFile / (warps * warpSize * occupancy) / 8 * 8, 248);
+}
+
+int64_t launchRegisters(KernelOp kernel) {
+  return launchRegisters(static_cast<int64_t>(kernel.getWarps()),
+                         std::clamp<int64_t>(static_cast<int64_t>(kernel.getOccupancy()), 1, 32));
 }
 
 int64_t sharedMemoryLimit(StringRef arch) {

@@ -50,7 +50,8 @@ AllocOp allocationOf(mlir::Value buffer);
 /// The warps that run `op`: its role's, or else its kernel's.
 int64_t warpsAround(mlir::Operation *op);
 /// The registers that each thread of a block has at launch.
-int64_t launchRegisters(int64_t warps);
+int64_t launchRegisters(int64_t warps, int64_t occupancy = 1);
+int64_t launchRegisters(KernelOp kernel);
 /// The most shared memory that a block can have.
 int64_t sharedMemoryLimit(llvm::StringRef arch);
 

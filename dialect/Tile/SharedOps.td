@@ -35,10 +35,12 @@ def Tile_CopyOp : Tile_BoxOp<"copy", []> {
   let description = [{
     With `channel`, one thread hands the box to TMA, and the slot is full once it has landed.
     Otherwise the role's threads share the copy, which `tile.copy_wait` or `tile.commit` completes.
+    TMA may fill only some rows, from `row` on, which is a multiple of 8.
   }];
   let arguments = !con(sourceArguments,
                        (ins Tile_Buffer:$buffer, Optional<Tile_Channel>:$channel,
-                            Optional<I32>:$slot, Tile_Eviction:$eviction));
+                            Optional<I32>:$slot, Tile_Eviction:$eviction,
+                            DefaultValuedAttr<I64Attr, "0">:$row));
   let assemblyFormat = sourceFormat # [{
     `to` $buffer (`filling` $channel^ `[` $slot `]`)? `evict` $eviction attr-dict `:` type($tensor)
     `->` qualified(type($buffer))
@@ -68,6 +70,7 @@ def Tile_PublishOp : Tile_Op<"publish"> {
 
 def Tile_GetOp : Tile_Op<"get"> {
   let summary = "Reads what `tile.copy`, `tile.put` or `tile.publish` wrote";
+  let description = [{ A row of f32 is read from the words that `tile.put_words` wrote. }];
   let arguments = (ins Tile_Buffer:$buffer);
   let results = (outs AnyTypeOf<[Tile_Matrix, I32, I64]>:$result);
   let assemblyFormat = "$buffer attr-dict `:` qualified(type($buffer)) `->` type($result)";

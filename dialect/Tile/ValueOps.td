@@ -26,6 +26,13 @@ def Tile_WriteOp : Tile_Op<"write", [MemoryEffects<[MemWrite]>]> {
   let hasVerifier = 1;
 }
 
+def Tile_AddOp : Tile_Op<"add", [MemoryEffects<[MemRead, MemWrite]>]> {
+  let summary = "As `tile.write`, but adds atomically, in no fixed order";
+  let arguments = (ins F32:$value, MemRefOf<[F32]>:$tensor, Variadic<I32>:$indices, I1:$condition);
+  let assemblyFormat = "$value `,` $tensor `[` $indices `]` `if` $condition attr-dict `:` type($tensor)";
+  let hasVerifier = 1;
+}
+
 // A vector is 4, 8 or 16 bytes of neighbours on the last axis of a vectorised tensor. Its last index
 // is a multiple of its length, so that all of it is in range, or none.
 def Tile_ReadVectorOp : Tile_Op<"read_vector", [Pure]> {
@@ -162,10 +169,18 @@ def Tile_NarrowOp : Tile_Op<"narrow", [Pure]> {
 }
 
 def Tile_SliceOp : Tile_Op<"slice", [Pure]> {
-  let summary = "The first columns of a loaded tile; a schedule turns it into a view";
-  let arguments = (ins Tile_Matrix:$input);
+  let summary = "A loaded tile's columns from `first` on; a schedule turns it into a view";
+  let arguments = (ins Tile_Matrix:$input, DefaultValuedAttr<I64Attr, "0">:$first);
   let results = (outs Tile_Matrix:$result);
   let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
+}
+
+def Tile_StackOp : Tile_Op<"stack", [Pure]> {
+  let summary = "Loaded tiles, one below the other; a schedule copies them to one buffer";
+  let arguments = (ins Variadic<Tile_Matrix>:$parts);
+  let results = (outs Tile_Matrix:$result);
+  let assemblyFormat = "$parts attr-dict `:` type($parts) `->` type($result)";
+  let hasVerifier = 1;
 }
 
 def Tile_PresenceOp : Tile_Op<"presence", [Pure]> {
@@ -180,11 +195,13 @@ def Tile_MmaOp : Tile_Op<"mma", [DeclareOpInterfaceMethods<MemoryEffectsOpInterf
   let summary = "`a * b + addend`, or `a * transpose(b) + addend`, summed in f32";
   let description = [{
     Once scheduled, `b` is a buffer. An `async` product only starts: its result may go to another
-    async product as the addend, and must pass `tile.mma_wait` before any other use.
+    async product as the addend, and must pass `tile.mma_wait` before any other use. With
+    `transposed_a`, the left operand is the transpose of `a`, which an async product reads from a
+    buffer.
   }];
   let arguments = (ins AnyTypeOf<[Tile_Matrix, Tile_Buffer]>:$a,
                        AnyTypeOf<[Tile_Matrix, Tile_Buffer]>:$b, Optional<Tile_Matrix>:$addend,
-                       UnitAttr:$transposed, UnitAttr:$async);
+                       UnitAttr:$transposed, UnitAttr:$async, UnitAttr:$transposed_a);
   let results = (outs Tile_Matrix:$result);
   let assemblyFormat = [{
     (`async` $async^)? $a `,` $b (`transposed` $transposed^)? (`plus` $addend^ `:` type($addend))?
@@ -234,6 +251,16 @@ def Tile_PrefetchOp : Tile_BoxOp<"prefetch", []> {
   let summary = "Brings a box into L2";
   let arguments = sourceArguments;
   let assemblyFormat = sourceFormat # "attr-dict `:` type($tensor)";
+}
+
+def Tile_ScatterOp : Tile_BoxOp<"scatter", [MemoryEffects<[MemRead, MemWrite]>]> {
+  let summary = "Adds a tile of f32 to the rows that a list names, atomically, in no fixed order";
+  let description = [{
+    The tensor is vectorised, and the box starts and ends at multiples of 16 columns. In each run of
+    16, column `8a + 2q + b` goes to place `4q + 2a + b`, so that a thread adds 16 bytes at once.
+  }];
+  let arguments = !con((ins Tile_Matrix:$value), sourceArguments);
+  let assemblyFormat = "$value `,` " # sourceFormat # "attr-dict `:` type($value) `->` type($tensor)";
 }
 
 def Tile_StoreOp : Tile_BoxOp<"store", [MemoryEffects<[MemWrite]>]> {

@@ -59,7 +59,7 @@ LogicalResult verifyVector(Operation *op, TypedValue<MemRefType> tensor, size_t 
 }
 
 template <typename BoxOp>
-LogicalResult verifyBox(BoxOp op, Value matrix, Value gather) {
+LogicalResult verifyBox(BoxOp op, std::optional<MatrixShape> matrix, Value gather) {
   ArrayRef<int64_t> box = op.getBox();
   if (failed(verifyIndices(op, op.getTensor(), op.getIndices().size())))
     return failure();
@@ -74,7 +74,7 @@ LogicalResult verifyBox(BoxOp op, Value matrix, Value gather) {
   }
   if (!matrix)
     return success();
-  auto [rows, columns, element] = shapeOf(matrix);
+  auto [rows, columns, element] = *matrix;
   if (llvm::product_of(box) != rows * columns || (columns > 1 && box.back() != columns))
     return op.emitOpError("has a box that does not fill ") << rows << " x " << columns;
   if (element != op.getTensor().getType().getElementType())
@@ -159,9 +159,9 @@ LogicalResult KernelOp::verify() {
     return emitOpError("must have ")
            << groups * warpsPerGroup << " warps for its roles, but has " << blockWarps;
   // ptxas accepts a larger sum, and the kernel then waits for ever.
-  if (registers > launchRegisters(blockWarps) * groups)
+  if (registers > launchRegisters(*this) * groups)
     return emitOpError("has warpgroups with ") << registers << " registers in sum, but at most "
-                                               << launchRegisters(blockWarps) * groups << " exist";
+                                               << launchRegisters(*this) * groups << " exist";
   return success();
 }
 
@@ -212,6 +212,7 @@ LogicalResult WriteOp::verify() {
                  succeeded(verifyElement(*this, getTensor().getType(), getValue().getType())));
 }
 
+LogicalResult AddOp::verify() { return verifyIndices(*this, getTensor(), getIndices().size()); }
 LogicalResult ReadQuadOp::verify() { return verifyRun(*this, getTensor(), getIndices().size()); }
 LogicalResult SkewOp::verify() { return verifyRun(*this, getTensor(), getIndices().size()); }
 LogicalResult GetWordsOp::verify() { return verifyWords(*this, getBuffer(), getWords().size()); }
@@ -308,8 +309,20 @@ LogicalResult NarrowOp::verify() {
                      {rows, columns, Float32Type::get(getContext())});
 }
 
+LogicalResult StackOp::verify() {
+  MatrixShape part = shapeOf(getResult());
+  part.rows /= std::max<int64_t>(getNumOperands(), 1);
+  if (part.rows % 8 != 0 || part.rows * getNumOperands() != shapeOf(getResult()).rows)
+    return emitOpError("needs equal parts with a multiple of 8 rows");
+  return success(llvm::all_of(getParts(), [&](Value given) {
+    return succeeded(verifyShape(*this, "each part", given, part));
+  }));
+}
+
 LogicalResult MmaOp::verify() {
   auto [rows, depth, element] = shapeOf(getA());
+  if (getTransposedA())
+    std::swap(rows, depth);
   int64_t columns = shapeOf(getResult()).columns;
   MatrixShape product{rows, columns, Float32Type::get(getContext())};
   if (!isa<FloatType>(element))
@@ -325,6 +338,8 @@ LogicalResult MmaOp::verify() {
     return failure();
   if (bytesOf(element) == 1 && (!getTransposed() || depth % 32 != 0))
     return emitOpError("of 8-bit floats must be transposed, and sum over a multiple of 32");
+  if (getTransposedA() && bytesOf(element) != 2)
+    return emitOpError("can transpose only 16-bit floats on the left");
   if (!getAsync())
     return success();
   if (bytesOf(element) > 2 || rows % 64 != 0)
@@ -337,11 +352,22 @@ LogicalResult MmaOp::verify() {
   return success();
 }
 
-LogicalResult LoadOp::verify() { return verifyBox(*this, getResult(), getGather()); }
+LogicalResult LoadOp::verify() { return verifyBox(*this, shapeOf(getResult()), getGather()); }
 LogicalResult PrefetchOp::verify() { return verifyBox(*this, {}, getGather()); }
 
+LogicalResult ScatterOp::verify() {
+  auto [rows, columns, element] = shapeOf(getValue());
+  if (!element.isF32() || rows == 1 || columns % 16 != 0 || !getGather())
+    return emitOpError("needs a list, and a matrix of f32 with a multiple of 16 columns");
+  if (failed(verifyBox(*this, shapeOf(getValue()), getGather())))
+    return failure();
+  if (getTensor().getDefiningOp<TensorOp>().getStrides() != Strides::Vectorised)
+    return emitOpError("needs a vectorised tensor");
+  return success();
+}
+
 LogicalResult StoreOp::verify() {
-  if (failed(verifyBox(*this, getValue(), {})))
+  if (failed(verifyBox(*this, shapeOf(getValue()), {})))
     return failure();
   auto [rows, columns, element] = shapeOf(getValue());
   if ((getKeep() || getGate()) &&
@@ -374,7 +400,14 @@ LogicalResult ViewOp::verify() {
 }
 
 LogicalResult CopyOp::verify() {
-  if (failed(verifyBox(*this, getBuffer(), getGather())))
+  auto first = static_cast<int64_t>(getRow());
+  int64_t rows = getBox().empty() ? 0 : llvm::product_of(getBox().drop_back());
+  MatrixShape filled = shapeOf(getBuffer());
+  if (first != 0 && (!getChannel() || first < 0 || first % 8 != 0 || first + rows > filled.rows))
+    return emitOpError("needs TMA, and room in the buffer, to start at row ") << first;
+  if (getChannel() && rows % 8 == 0)
+    filled.rows = std::min(filled.rows, rows);
+  if (failed(verifyBox(*this, filled, getGather())))
     return failure();
   if (getChannel() &&
       (getGather() || getTensor().getDefiningOp<TensorOp>().getStrides() != Strides::Vectorised))
@@ -383,7 +416,14 @@ LogicalResult CopyOp::verify() {
 }
 
 LogicalResult PutOp::verify() { return verifyTransfer(*this, getValue(), getBuffer()); }
-LogicalResult GetOp::verify() { return verifyTransfer(*this, getResult(), getBuffer()); }
+
+LogicalResult GetOp::verify() {
+  if (!getType().isInteger())
+    if (auto [rows, columns, element] = shapeOf(getResult()); rows == 1 && element.isF32())
+      return verifyShape(*this, "the buffer", getBuffer(),
+                         {columns, 1, IntegerType::get(getContext(), 32)});
+  return verifyTransfer(*this, getResult(), getBuffer());
+}
 
 LogicalResult PublishOp::verify() {
   if (getList().getType().getDimSize(0) != 64)
