@@ -52,6 +52,20 @@ def Tile_CopyWaitOp : Tile_Op<"copy_wait"> {
   let assemblyFormat = "attr-dict";
 }
 
+def Tile_UnpackOp : Tile_Op<"unpack"> {
+  let summary = "Dequantises records in one buffer to 16-bit floats in another";
+  let description = [{
+    A row of `records` has an e4m3 code for each column of `buffer`, and then an f32 scale for each
+    128 codes. Each warp unpacks the 16 rows that it has copied, once its `tile.copy_wait` is over,
+    and may then copy to them again. The code for NaN is read as 480.
+  }];
+  let arguments = (ins Tile_Buffer:$records, Tile_Buffer:$buffer);
+  let assemblyFormat = [{
+    $records `to` $buffer attr-dict `:` qualified(type($records)) `->` qualified(type($buffer))
+  }];
+  let hasVerifier = 1;
+}
+
 def Tile_PutOp : Tile_Op<"put"> {
   let summary = "Writes a 16-bit tile, a column of f32 or an i32 to a buffer";
   let arguments = (ins AnyTypeOf<[Tile_Matrix, I32]>:$value, Tile_Buffer:$buffer);

@@ -387,6 +387,17 @@ LogicalResult StoreOp::verify() {
   return verifyTransfer(*this, getValue(), getStaging());
 }
 
+LogicalResult UnpackOp::verify() {
+  auto [rows, columns, element] = shapeOf(getBuffer());
+  if (!isa<FloatType>(element) || bytesOf(element) != 2 || columns % slabBytes != 0 ||
+      columns > 4 * slabBytes)
+    return emitOpError("needs a buffer of 16-bit floats that is 128, 256, 384 or 512 wide");
+  if (!(*this)->getParentOfType<KernelOp>() || rows != warpRows * warpsAround(*this))
+    return emitOpError("needs 16 rows for each warp");
+  return verifyShape(*this, "the records", getRecords(),
+                     {rows, columns + pieceBytes, Float8E4M3FNType::get(getContext())});
+}
+
 LogicalResult ViewOp::verify() {
   if (!getSource().getDefiningOp<AllocOp>())
     return emitOpError("needs a buffer that comes straight from tile.alloc");
