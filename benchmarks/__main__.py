@@ -9,6 +9,7 @@ import json
 import shlex
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from benchmarks import report
@@ -39,6 +40,7 @@ def parse_arguments() -> argparse.Namespace:
         metavar="'NAME=VALUE ...'",
         help="time ours under these environment variables; repeatable; '' sets none",
     )
+    add("--deterministic", action="store_true", help="also time ours with this option")
     add("--quick", action="store_true", help="leave out PyTorch's peers, and run three rounds")
     add("--kernels", action="store_true", help="also give the time of each kernel")
     add("--rounds", type=int, help="medians to take the median of (default: 5)")
@@ -97,6 +99,8 @@ def compete(batch: Entrants, arguments: argparse.Namespace) -> Iterator[tuple[st
 def main() -> int:
     arguments = parse_arguments()
     ours = arguments.variant or [variant("")]
+    if arguments.deterministic:
+        ours.append(Contender("deterministic", partial(prepare_ours, deterministic=True)))
     peers = [*(() if arguments.quick else TORCH_PEERS), *arguments.peer]
     entrants = {
         row: [c for c in ours + peers if c.rows is None or row in c.rows]

@@ -2,7 +2,8 @@
 
 import runpy
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -33,21 +34,27 @@ def named(result: Any) -> Mapping[str, torch.Tensor]:
     return dict(result if isinstance(result, Mapping) else result._asdict())
 
 
-def prepare_ours(problem: Problem) -> Run:
+def prepare_ours(problem: Problem, deterministic: bool = False) -> Run:
     """The whole call is timed, with any planning kernels that it launches."""
     import sparse_attn  # Late, so that the library sees the contender's environment.
 
     program = sparse_attn.load(problem.source)
-    return lambda: program(**problem.inputs, **problem.parameters)
+    return lambda: program(**problem.inputs, **problem.parameters, deterministic=deterministic)
 
 
-def _heads_first(problem: Problem) -> list[torch.Tensor]:
-    return [problem.inputs[name].transpose(1, 2).contiguous() for name in "qkv"]
+def _heads_first(problem: Problem) -> Problem:
+    """The same values, in the memory layout that is usual in PyTorch."""
+    moved = {n: problem.inputs[n].transpose(1, 2).contiguous().transpose(1, 2) for n in "qkv"}
+    return replace(problem, inputs=problem.inputs | moved)
+
+
+def _transposed(problem: Problem) -> list[torch.Tensor]:
+    return [problem.inputs[name].transpose(1, 2) for name in "qkv"]
 
 
 def _dense(problem: Problem) -> Problem:
     """PyTorch aligns a causal mask top left, so with fewer queries than keys it runs unmasked."""
-    qkv = {name: problem.inputs[name] for name in "qkv"}
+    qkv = {name: x for name, x in _heads_first(problem).inputs.items() if name in ("q", "k", "v")}
     if problem.first_position == 0:
         return Problem("causal", qkv)
     return Problem("prefix_lm", qkv, {"prefix": problem.keys.shape[1]})
@@ -56,7 +63,7 @@ def _dense(problem: Problem) -> Problem:
 def _prepare_cudnn(problem: Problem) -> Run:
     from torch.nn.attention import SDPBackend, sdpa_kernel
 
-    q, k, v = _heads_first(problem)
+    q, k, v = _transposed(problem)
 
     def run() -> torch.Tensor:
         with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
@@ -70,13 +77,48 @@ def _prepare_cudnn(problem: Problem) -> Run:
 
 def _prepare_flex(problem: Problem) -> Run:
     """The block mask is built beforehand, once for all heads, and is not timed."""
+    from torch._functorch import config
     from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
-    q, k, v = _heads_first(problem)
+    # The backward rows run one graph many times.
+    config.donated_buffer = False
+    q, k, v = _transposed(problem)
     mask = create_block_mask(reference.mask(problem), None, None, q.shape[2], k.shape[2], q.device)
     modifier = reference.score_modifier(problem)
     compiled = torch.compile(flex_attention, dynamic=False)
     return lambda: compiled(q, k, v, modifier, mask, enable_gqa=True).transpose(1, 2)
+
+
+def _prepare_fla(problem: Problem) -> Run:
+    """The pooled and selected branches of `nsa` in Triton, and its window in FlexAttention."""
+    from fla.ops.nsa.compression import parallel_nsa_compression
+    from fla.ops.nsa.parallel import parallel_nsa, parallel_nsa_topk
+    from fla.ops.utils.pooling import mean_pooling
+    from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+
+    q, k, v = (problem.inputs[name] for name in "qkv")
+    block, blocks, window = (problem.parameters[name] for name in ("block", "blocks", "window"))
+    tokens, scale = k.shape[1], q.shape[3] ** -0.5
+    recent = reference.mask(Problem("sliding_window", problem.inputs, {"window": window}))
+    mask = torch.compile(create_block_mask)(recent, None, None, tokens, tokens, q.device)
+    flex = torch.compile(flex_attention, dynamic=False)
+
+    # It keeps its choice to itself, so the check gets that from the same kernels.
+    with torch.no_grad():
+        pooled = [mean_pooling(x, block) for x in (k, v)]
+        _, lse = parallel_nsa_compression(q, *pooled, tokens, block, scale)
+        chosen = parallel_nsa_topk(q, pooled[0], tokens, lse, blocks, block, scale)
+    positions = torch.arange(tokens, device=q.device, dtype=torch.int32)
+    lists = (chosen[..., None] * block + positions[:block]).flatten(3)
+    lists.masked_fill_((lists < 0) | (lists > positions[:, None, None]), -1)
+
+    def run() -> dict[str, torch.Tensor]:
+        gates = [problem.inputs[f"{n}_gate"].sigmoid() for n in ("pooled", "selected", "window")]
+        out = parallel_nsa(q, k, v, *gates[:2], block_counts=blocks, block_size=block)
+        local = flex(*_transposed(problem), None, mask, enable_gqa=True).transpose(1, 2)
+        return {"out": out.addcmul(local, gates[2][..., None]), "indices": lists}
+
+    return run
 
 
 def _prepare_topk(problem: Problem) -> Run:
@@ -84,16 +126,24 @@ def _prepare_topk(problem: Problem) -> Run:
     return lambda: {"indices": scores.topk(k, sorted=False).indices}
 
 
+# Every contender has a process already, so Inductor needs no pool of its own.
+_ONE_PROCESS = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
 TORCH_PEERS = (
-    Contender("cuDNN", _prepare_cudnn, ("causal", "qwen4-long", "qwen4-short"), restate=_dense),
+    Contender(
+        "cuDNN",
+        _prepare_cudnn,
+        ("causal", "causal-bwd", "qwen4-long", "qwen4-short"),
+        restate=_dense,
+    ),
     Contender("torch.topk", _prepare_topk, ("topk", "topk-few")),
-    # Every contender has a process already, so Inductor needs no pool of its own.
     Contender(
         "Flex",
         _prepare_flex,
-        ("window", "documents", "blocks", "custom"),
-        {"TORCHINDUCTOR_COMPILE_THREADS": "1"},
+        ("window", "documents", "blocks", "custom", "window-bwd", "documents-bwd", "blocks-bwd"),
+        _ONE_PROCESS,
+        _heads_first,
     ),
+    Contender("fla", _prepare_fla, ("nsa",) if find_spec("fla") else (), _ONE_PROCESS),
 )
 
 

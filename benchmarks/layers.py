@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from benchmarks import rowwise
-from benchmarks.reference import TOLERANCE, Problem
+from benchmarks.reference import TOLERANCE, Problem, softmax
 from benchmarks.selection import Ranking
 
 #: The rounding of scores that are sums of exact products.
@@ -51,7 +51,8 @@ class _Queries:
     """Some of a problem's queries."""
 
     def __init__(self, problem: Problem, rows: Tensor) -> None:
-        self.inputs, self.given, self.rows = problem.inputs, problem.parameters, rows
+        self.problem, self.rows = problem, rows
+        self.inputs, self.given = problem.inputs, problem.parameters
         tokens = problem.keys.shape[1]
         self.positions = rows + problem.first_position
         self.t = self.positions[:, None, None]
@@ -60,7 +61,7 @@ class _Queries:
         self.scale = self.given.get("scale", self.q.shape[3] ** -0.5)
 
     def __getitem__(self, name: str) -> Tensor:
-        return self.inputs[name][:, self.rows]
+        return self.problem.of_queries(name, self.rows)
 
     def complete(self, stride: int) -> Tensor:
         """The pools that end at the query or before it."""
@@ -85,20 +86,17 @@ class _Queries:
     def attend(self, k: Tensor, v: Tensor, keep: Tensor) -> Attention:
         x = _products(self.q, k) * self.scale
         keep = keep.repeat_interleave(x.shape[2] // keep.shape[-2], -2)
-        x = x.masked_fill(~keep, -torch.inf)
-        lse = x.logsumexp(-1)
-        if "sinks" in self.inputs:
-            lse = torch.logaddexp(lse, self.inputs["sinks"].double())
-        weights = (x - lse.nan_to_num(neginf=0)[..., None]).exp().unflatten(2, (v.shape[2], -1))
+        weights, lse = softmax(x.masked_fill(~keep, -torch.inf), self.inputs.get("sinks"))
+        weights = weights.unflatten(2, (v.shape[2], -1))
         return torch.einsum("bigjn,bngd->bigjd", weights, v.double()).flatten(2, 3), lse
 
     def rank(
         self, scores: Tensor, among: Tensor, k: int, pooled: bool, p: float | None = None
     ) -> Ranking:
-        rounding = 4 * TOLERANCE[self.q.dtype] if pooled else SUM_ROUNDING
+        rounding = 4 * TOLERANCE[self.inputs["q"].dtype] if pooled else SUM_ROUNDING
         if self.given.get("index_fp8"):
             rounding = FP8_ROUNDING["pools" if pooled else "tokens"]
-        return Ranking(scores.masked_fill(~among, -torch.inf), k, p, rounding)
+        return Ranking(scores.detach().masked_fill(~among, -torch.inf), k, p, rounding)
 
 
 def _products(q: Tensor, k: Tensor) -> Tensor:

@@ -51,6 +51,9 @@ class Problem:
     def first_position(self) -> int:
         return int(self.keys.shape[1] - self.inputs["q"].shape[1])
 
+    def of_queries(self, name: str, rows: Tensor) -> Tensor:
+        return self.inputs[name][:, rows]
+
     def with_inputs(self, change: Callable[[Tensor], Tensor]) -> "Problem":
         return replace(self, inputs={name: change(x) for name, x in self.inputs.items()})
 
@@ -155,6 +158,15 @@ def chunks(problem: Problem, rows: Tensor | None) -> Iterator[Tensor]:
     yield from rows.split(max(1, SCORES_AT_ONCE // scores_per_row))
 
 
+def softmax(x: Tensor, sinks: Tensor | None) -> tuple[Tensor, Tensor]:
+    """The weights and the log-sum-exp of [..., H, N]. An empty row's gradients are 0."""
+    empty = (x == -math.inf).all(-1)
+    lse = x.masked_fill(empty[..., None], 0).logsumexp(-1).masked_fill(empty, -math.inf)
+    if sinks is not None:
+        lse = torch.logaddexp(lse, sinks.double())
+    return (x - lse.nan_to_num(neginf=0)[..., None]).exp(), lse
+
+
 def attention(problem: Problem, rows: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """`out` and `lse` of the given queries, or of all."""
     keys, values = problem.keys.double(), problem.values.double()
@@ -162,27 +174,26 @@ def attention(problem: Problem, rows: Tensor | None = None) -> tuple[Tensor, Ten
     groups, modifier = (keys.shape[2], -1), score_modifier(problem)
     outs, lses = [], []
     for chunk in chunks(problem, rows):
-        q = problem.inputs["q"][:, chunk].double().unflatten(2, groups)
+        q = problem.of_queries("q", chunk).double().unflatten(2, groups)
         x = torch.einsum("bigjd,bngd->bigjn", q, keys).flatten(2, 3) * scale
         if modifier:
             x = modifier(x, *_grid(problem, chunk))
         x = x + _counts(problem, chunk).double().log()
-        lse = x.logsumexp(-1)
-        if "sinks" in problem.inputs:
-            lse = torch.logaddexp(lse, problem.inputs["sinks"].double())
-        weights = (x - lse.nan_to_num(neginf=0)[..., None]).exp().unflatten(2, groups)
+        weights, lse = softmax(x, problem.inputs.get("sinks"))
+        weights = weights.unflatten(2, groups)
         outs.append(torch.einsum("bigjn,bngd->bigjd", weights, values).flatten(2, 3))
         lses.append(lse)
     return torch.cat(outs, 1), torch.cat(lses, 1)
 
 
-def flops(problem: Problem) -> int:
+def flops(problem: Problem, backward: bool = False) -> int:
     """Of the pairs that the pattern keeps."""
     batch, _, heads, size = problem.inputs["q"].shape
     pairs = 0
     for chunk in chunks(problem, None):
         pairs += _counts(problem, chunk).sum(-1).expand(batch, len(chunk), heads).sum()
-    return int(2 * int(pairs) * (size + problem.values.shape[3]))
+    width = problem.values.shape[3]
+    return int(2 * int(pairs) * (3 * size + 2 * width if backward else size + width))
 
 
 def relative_error(actual: Tensor, expected: Tensor) -> float:

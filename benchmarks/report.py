@@ -7,7 +7,7 @@ from benchmarks.rows import ROWS
 from benchmarks.worker import Result
 
 FORMAT_VERSION = 1
-_LINE = "{:<13}{:>8}{:>9}{:>9}{:>9}  {:<11}{:>8}{:>7}{:>7}  {}"
+_LINE = "{:<14}{:>8}{:>9}{:>9}{:>9}  {:<11}{:>8}{:>7}{:>7}  {}"
 HEADER = _LINE.format(
     "row", "ms", "TFLOP/s", "error", "host us", "peer", "ms", "ratio", "floor", "variant"
 )
@@ -21,6 +21,8 @@ def _figures(result: Result) -> dict[str, Any]:
 def record(row: str, ours: Result, peers: list[Result]) -> dict[str, Any]:
     """The ratio is to the peer that the row's floor is about. Any others are listed beside it."""
     peer = next((peer for peer in peers if peer.name == ROWS[row].peer), None)
+    if not peer and (published := ROWS[row].published_ms) and ours.card != "cpu":
+        peer = Result(str(ROWS[row].peer), "published", ours.flops, [published])
     return {
         "id": row,
         "card": ours.card,

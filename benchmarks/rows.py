@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
 import torch
 
@@ -21,6 +22,9 @@ class Row:
     peer: str | None = None
     #: The least acceptable ratio of the peer's time to ours, on an H100.
     floor: float | None = None
+    timed: Literal["forward", "backward", "both"] = "forward"
+    #: The peer's time as its makers give it, for a peer that does not run here.
+    published_ms: float | None = None
 
 
 def _normal(device: str, *shape: int) -> torch.Tensor:
@@ -54,15 +58,17 @@ def _blocks(device: str, divisor: int) -> Problem:
     return Problem("block_sparse", inputs, {"block_q": 128, "block_k": 128})
 
 
-def _latent(heads: int, device: str, divisor: int) -> Problem:
-    queries, keys, width = 4096 // divisor, 32768 // divisor, 2048 // divisor
-    lists = torch.rand(1, queries, keys, device=device).topk(width).indices  # Distinct, unsorted.
+def _latent(H: int, D: int, S: int, N: int, device: str, divisor: int) -> Problem:
+    queries, keys, width = S // divisor, N // divisor, 2048 // divisor
+    lists = torch.empty(1, queries, width, device=device, dtype=torch.int32)
+    for part in lists.split(4096, 1):  # Distinct, unsorted.
+        part.copy_(torch.rand(1, part.shape[1], keys, device=device).topk(width).indices)
     inputs = {
-        "q": _normal(device, 1, queries, heads, 576),
-        "kv": _normal(device, 1, keys, 576),
-        "indices": lists.int(),
+        "q": _normal(device, 1, queries, H, D),
+        "kv": _normal(device, 1, keys, D),
+        "indices": lists,
     }
-    return Problem("sparse_mla", inputs, {"value_dim": 512, "scale": 576**-0.5})
+    return Problem("sparse_mla", inputs, {"value_dim": 512, "scale": D**-0.5})
 
 
 def _custom(device: str, divisor: int) -> Problem:
@@ -87,8 +93,8 @@ ROWS = {
     "window": Row(_window, "Flex", 1.45),
     "documents": Row(_documents, "Flex", 1.45),
     "blocks": Row(_blocks, "Flex", 1.35),
-    "mla64": Row(partial(_latent, 64), "FlashMLA", 1.07),
-    "mla128": Row(partial(_latent, 128), "FlashMLA", 1.1),
+    "mla64": Row(partial(_latent, 64, 576, 4096, 32768), "FlashMLA", 1.07),
+    "mla128": Row(partial(_latent, 128, 576, 4096, 32768), "FlashMLA", 1.1),
     "custom": Row(_custom, "Flex", 1.0),
     "indexer": Row(_model(models.index_scores, 4096, 32768, index_fp8=1), "DeepGEMM", 0.95),
     "indexer32": Row(_model(models.index_scores, 4096, 32768, Hi=32, index_fp8=1), "DeepGEMM"),
@@ -105,4 +111,13 @@ ROWS = {
     "minimax-m3": Row(_model(models.minimax_m3, 4096, 65536, "block", block=128)),
     "nsa-forward": Row(_model(models.nsa, 4096, 65536, "block", block=64)),
     "moba": Row(_model(models.moba, 4096, 65536, "block", block=512)),
+    "causal-bwd": Row(_causal, "cuDNN", 0.9, "backward"),
+    "window-bwd": Row(_window, "Flex", 1.25, "backward"),
+    "documents-bwd": Row(_documents, "Flex", 1.25, "backward"),
+    "blocks-bwd": Row(_blocks, "Flex", 1.15, "backward"),
+    "mla-bwd-8k": Row(partial(_latent, 64, 512, 8192, 8192), "cuDNN H200", 0.75, "backward", 12.4),
+    "mla-bwd-32k": Row(
+        partial(_latent, 64, 512, 32768, 32768), "cuDNN H200", 0.9, "backward", 76.3
+    ),
+    "nsa": Row(_model(models.nsa, 65536, 65536, "block", block=64), "fla", 1.5, "both"),
 }

@@ -9,9 +9,20 @@ import torch
 REST_SECONDS = 0.25
 LAUNCHES = 15
 FLUSH_BYTES = 256 << 20
+#: A function that would take longer for its launches gets fewer.
+BUSY_SECONDS = 0.5
 
 
-def median_milliseconds(run: Callable[[], object], device: str) -> float:
+def launches_for(run: Callable[[], object]) -> int:
+    """Of a warm function on a GPU."""
+    torch.cuda.synchronize()
+    began = time.perf_counter()
+    run()
+    torch.cuda.synchronize()
+    return max(3, min(LAUNCHES, int(BUSY_SECONDS / (time.perf_counter() - began))))
+
+
+def median_milliseconds(run: Callable[[], object], device: str, most: int = LAUNCHES) -> float:
     """Rests, since a card at its power limit slows down, then times launches with a cold L2."""
     if device == "cpu":
         began = time.perf_counter()
@@ -21,7 +32,7 @@ def median_milliseconds(run: Callable[[], object], device: str) -> float:
     flush = torch.empty(FLUSH_BYTES, dtype=torch.uint8, device=device)
     # The device spins until the host has queued every launch, so it never waits for the host.
     # The queue is finite, so a function of many kernels gets fewer launches.
-    for cycles, launches in (4e7, LAUNCHES), (2e8, LAUNCHES // 3), (1e9, 1):
+    for cycles, launches in (4e7, most), (2e8, max(most // 3, 1)), (1e9, 1):
         events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(launches)]
         torch.cuda.synchronize()
         time.sleep(REST_SECONDS)

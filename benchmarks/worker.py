@@ -22,7 +22,8 @@ from benchmarks.kernels import KernelTime, kernel_times
 from benchmarks.layers import LAYERS
 from benchmarks.models import DRIFTING
 from benchmarks.rows import ROWS
-from benchmarks.timing import median_milliseconds
+from benchmarks.timing import LAUNCHES, launches_for, median_milliseconds
+from benchmarks.training import Step
 
 SAMPLED_QUERIES = 64
 #: The cpu device only shows that the benchmark works, so its lengths are this much shorter.
@@ -37,7 +38,7 @@ class Result:
     medians_ms: list[float] = field(default_factory=list)
     #: Host time of a warm call.
     host_us: float | None = None
-    #: Relative L2 of the last timed output's sampled queries, against f64.
+    #: Relative L2 against f64 of the last timed output's sampled queries, or the worst gradient.
     error: float | None = None
     #: Of a layer that chooses its keys: the share that neighbouring queries have in common, and
     #: the time if the queries are unrelated.
@@ -56,6 +57,7 @@ class _Session:
 
     def __init__(self, row: str, contender: Contender, device: str) -> None:
         self.row, self.contender, self.device = ROWS[row], contender, device
+        self.launches = LAUNCHES
         self.medians: list[float] = []
         self.independent: list[float] = []
 
@@ -67,30 +69,36 @@ class _Session:
         problem = self.row.make(self.device, 1 if on_gpu else CPU_DIVISOR)
         self.problem = self.contender.restate(problem)
         self.sample = checks.sample(self.problem, SAMPLED_QUERIES)
-        flops = checks.flops(self.problem)
+        flops = checks.flops(self.problem, backward=self.row.timed == "backward")
         torch.cuda.empty_cache()
-        self.compute = self.contender.prepare(self.problem)
+        if self.row.timed == "forward":
+            self.compute = self.contender.prepare(self.problem)
+        else:
+            self.compute = Step(self.contender, self.problem, self.row.timed == "both")
         self._run()
         if on_gpu:
-            torch.cuda.synchronize()
+            self.launches = launches_for(self._run)
             torch.cuda.empty_cache()
         return {"card": torch.cuda.get_device_name() if on_gpu else "cpu", "flops": flops}
 
     def measure(self) -> dict[str, Any]:
-        self.medians.append(median_milliseconds(self._run, self.device))
+        self.medians.append(median_milliseconds(self._run, self.device, self.launches))
         return {"medians_ms": self.medians}
 
     def profile(self) -> dict[str, Any]:
         return {"kernels": kernel_times(self._run)}
 
     def finish(self) -> dict[str, Any]:
-        found = {"error": checks.check(self.problem, named(self.out), self.sample)}
-        if self.problem.program in LAYERS:
-            found["overlap"] = checks.overlap(self.problem, self.sample)
+        problem = self.problem.with_inputs(torch.Tensor.detach)
+        found = {"error": checks.check(problem, named(self.out), self.sample)}
+        if isinstance(self.compute, Step):
+            found["error"] = self.compute.check(self.sample)
+        if problem.program in LAYERS:
+            found["overlap"] = checks.overlap(problem, self.sample)
         if self.device == "cpu":
             return found
         calls = []
-        for _ in range(15):
+        for _ in range(self.launches):
             began = time.perf_counter()
             self._run()
             calls.append(time.perf_counter() - began)
@@ -104,8 +112,9 @@ class _Session:
             return {}
         order = torch.randperm(checks.query_count(self.problem)).to(self.device)
         for name in self.problem.inputs.keys() & DRIFTING:
-            self.problem.inputs[name].copy_(self.problem.inputs[name][:, order])
-        self.independent.append(median_milliseconds(self._run, self.device))
+            queries = self.problem.inputs[name].detach()
+            queries.copy_(queries[:, order])
+        self.independent.append(median_milliseconds(self._run, self.device, self.launches))
         return {"independent_ms": statistics.median(self.independent)}
 
     def _run(self) -> None:
