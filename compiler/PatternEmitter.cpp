@@ -20,7 +20,7 @@ int64_t runOf(ir::ChosenOp chosen) { return chosen.getRunAttr().getInt(); }
 
 } // namespace
 
-Frame Frame::of(ir::AttendOp attend) {
+Frame Frame::of(ir::AttentionOp attend) {
   const std::vector<Expr> query = ir::tensorInfo(attend.getQuery()).shape;
   const ir::TensorInfo key = ir::tensorInfo(attend.getKey());
   return {query[1], query[2], ir::tokensOf(attend), key.shape[1], *key.stride.constantInteger()};

@@ -6,7 +6,7 @@ namespace sparse_attn {
 
 /// The queries and keys that a pattern is about.
 struct Frame {
-  static Frame of(ir::AttendOp attend);
+  static Frame of(ir::AttentionOp attend);
   /// The groups of the scores take the place of heads.
   static Frame ofScores(mlir::Value scores);
 

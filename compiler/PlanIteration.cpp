@@ -23,7 +23,7 @@ bool hasList(const Term &term) {
   return llvm::any_of(term.leaves(), [](const Term &leaf) { return leaf.kind == Kind::List; });
 }
 
-Value planRanged(ir::AttendOp attend, const Term &pattern, OpBuilder &builder) {
+Value planRanged(ir::AttentionOp attend, const Term &pattern, OpBuilder &builder) {
   auto ranged = ir::RangedOp::create(builder, attend.getLoc());
   emitRange(Frame::of(attend), pattern, ranged.getBounds(), ranged.getLeftover());
   return ranged;
@@ -103,7 +103,8 @@ struct ChosenThenTail {
 /// sets, so they come before the caller's lists, and keep the keys that need no help from those.
 class ListPlanner {
 public:
-  ListPlanner(ir::AttendOp attend, const Term &whole) : attend(attend), frame(Frame::of(attend)) {
+  ListPlanner(ir::AttentionOp attend, const Term &whole)
+      : attend(attend), frame(Frame::of(attend)) {
     sharingHeads = *frame.heads.constantInteger();
     for (const Term &leaf : whole.leaves()) {
       if (leaf.kind != Kind::List)
@@ -270,7 +271,7 @@ private:
     });
   }
 
-  ir::AttendOp attend;
+  ir::AttentionOp attend;
   Frame frame;
   int64_t sharingHeads = 0;
   /// The whole is `pattern and perHead`.
@@ -285,7 +286,7 @@ private:
   size_t listSegments = 0;
 };
 
-Value plan(ir::AttendOp attend, OpBuilder &builder) {
+Value plan(ir::AttentionOp attend, OpBuilder &builder) {
   const bool masked = attend.getMaskedTiles();
   const Term pattern = Term::of(attend.getPattern(), masked ? Kind::Bitmap : Kind::List);
   if (auto simple = ChosenThenTail::match(Frame::of(attend), pattern))
@@ -304,7 +305,7 @@ LogicalResult planProgram(ir::ProgramOp program) {
       return op.emitOpError("must be lowered before planning: run sparse-attn-lower-selection");
 
   OpBuilder builder(program.getContext());
-  for (auto attend : program.getOps<ir::AttendOp>()) {
+  for (auto attend : program.getOps<ir::AttentionOp>()) {
     const Value given = attend.getPattern();
     if (given && isa<ir::RangedOp, ir::ListedOp>(given.getDefiningOp()))
       continue;

@@ -88,10 +88,11 @@ void apply(ir::ProgramOp program, const Specialization &specialization) {
   auto masksTiles = [&](const Expr &bucket) {
     return !specialization.deterministic && isSet(bucket);
   };
+  for (auto attend : program.getOps<ir::AttentionOp>())
+    attend.setMaskedTiles(masksTiles(ir::maskedTilesBucket(attend, ir::sourcesOf(attend).front())));
   for (auto attend : program.getOps<ir::AttendOp>()) {
     attend.setPositiveScale(isSet(ir::scaleBucket(attend).value_or(0)));
     const auto sources = ir::sourcesOf(attend);
-    attend.setMaskedTiles(masksTiles(ir::maskedTilesBucket(attend, sources.front())));
     attend.setAlsoMaskedTiles(sources.size() > 1 &&
                               masksTiles(ir::maskedTilesBucket(attend, sources.back())));
   }

@@ -30,7 +30,7 @@ struct Signature {
   };
 
   /// What a computed tensor holds, which decides how two results are compared.
-  enum class Role { Values, LogSumExp, Scores, Indices, Counts };
+  enum class Role { Values, LogSumExp, Scores, Indices, Counts, Losses };
 
   struct Tensor {
     std::string name;

@@ -11,6 +11,8 @@ constexpr int declarations = 64;
 constexpr int bodyOps = 256;
 /// In one scalar region that a user writes.
 constexpr int regionOps = 1024;
+/// A backward program may have so many times the inputs, ops and region ops.
+constexpr int backwardGrowth = 16;
 /// The ops of one pattern, counting a shared part each time it is used.
 constexpr int patternOps = 64;
 /// The ranges of keys that stand beside lists in one planned pattern.

@@ -3,6 +3,8 @@
 
 #include "mlir/IR/Builders.h"
 
+#include "dialect/SparseAttn/Interfaces.cpp.inc"
+
 #define GET_OP_CLASSES
 #include "dialect/SparseAttn/Ops.cpp.inc"
 

@@ -27,5 +27,7 @@ inline llvm::hash_code hash_value(const Expr &expr) { // NOLINT(readability-iden
 #define GET_ATTRDEF_CLASSES
 #include "dialect/SparseAttn/Attributes.h.inc"
 
+#include "dialect/SparseAttn/Interfaces.h.inc"
+
 #define GET_OP_CLASSES
 #include "dialect/SparseAttn/Ops.h.inc"

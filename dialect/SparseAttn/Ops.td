@@ -2,6 +2,7 @@
 #define SPARSE_ATTN_OPS_TD
 
 include "dialect/SparseAttn/Dialect.td"
+include "dialect/SparseAttn/Interfaces.td"
 include "mlir/IR/EnumAttr.td"
 include "mlir/IR/OpAsmInterface.td"
 include "mlir/IR/SymbolInterfaces.td"
@@ -21,7 +22,7 @@ def NamesRegions
     : DeclareOpInterfaceMethods<OpAsmOpInterface, ["getAsmBlockArgumentNames", "getDefaultDialect"]>;
 
 // A result that is dropped when unused, but never shared with an equal op.
-class Fresh<Type type> : Res<type, "", [MemAlloc]>;
+class Fresh<Constraint type> : Res<type, "", [MemAlloc]>;
 
 //===----------------------------------------------------------------------===//
 // Structure
@@ -82,7 +83,8 @@ def SparseAttn_ReturnOp : SparseAttn_BodyOp<"return", [Pure, Terminator]> {
 // Attention
 //===----------------------------------------------------------------------===//
 
-def SparseAttn_AttendOp : SparseAttn_BodyOp<"attend", [AttrSizedOperandSegments, NamesRegions]> {
+def SparseAttn_AttendOp : SparseAttn_BodyOp<"attend",
+    [AttrSizedOperandSegments, NamesRegions, SparseAttn_AttentionOp]> {
   let summary = "One softmax over the keys of a pattern";
   let description = [{
     ```mlir
@@ -268,6 +270,7 @@ def SparseAttn_IntersectOp : SparseAttn_SetOp<"intersect"> {
 
 include "dialect/SparseAttn/RowOps.td"
 include "dialect/SparseAttn/SelectionOps.td"
+include "dialect/SparseAttn/GradientOps.td"
 
 //===----------------------------------------------------------------------===//
 // Inside scalar regions

@@ -59,7 +59,9 @@ bool isOneLine(StringRef text) {
 /// Names reach files, command lines and Python keywords, so they are plain. `taken` holds those
 /// that this one must differ from.
 LogicalResult declareName(Operation *op, StringRef kind, StringRef name, llvm::StringSet<> &taken) {
-  if (name.empty() || name.size() > limits::nameLength || !llvm::isAlpha(name.front()) ||
+  // The gradient of a tensor with the longest name needs one too.
+  const size_t length = name.size() - (name.starts_with("d_") ? 2 : 0);
+  if (name.empty() || length > limits::nameLength || !llvm::isAlpha(name.front()) ||
       !llvm::all_of(name, [](char c) { return llvm::isAlnum(c) || c == '_'; }))
     return op->emitOpError() << kind << " name " << StringAttr::get(op->getContext(), name)
                              << " must be a letter and then letters, digits or '_', at most "
@@ -111,7 +113,7 @@ LogicalResult verifyOrder(Block &body) {
 LogicalResult verifyPatternSizes(Block &body) {
   DenseMap<Value, int64_t> sizes;
   for (Operation &op : body) {
-    if (isa<AttendOp>(op))
+    if (isa<AttentionOp>(op))
       continue;
     int64_t size = 1;
     for (Value part : op.getOperands()) {
@@ -239,10 +241,11 @@ LogicalResult ProgramOp::verify() {
       return emitOpError("message of 'requires' must be one line of UTF-8 with no control "
                          "characters, and not empty");
 
+  const size_t growth = block().getOps<GradientOp>().empty() ? 1 : limits::backwardGrowth;
   const size_t declared = std::max({getDims().size(), getParams().size(), getInputs().size()});
-  if (declared > limits::declarations)
+  if (declared > limits::declarations * growth)
     return emitOpError("may declare at most ")
-           << limits::declarations << " dimensions, parameters or inputs, but declares "
+           << limits::declarations * growth << " dimensions, parameters or inputs, but declares "
            << declared;
   if (block().getNumArguments() != getInputs().size() ||
       !llvm::all_of(block().getArgumentTypes(), llvm::IsaPred<TensorType>))
@@ -254,11 +257,12 @@ LogicalResult ProgramOp::verify() {
                                     << " axes, but has " << input.getShape().size();
 
   const size_t count = block().getOperations().size();
-  if (count > limits::bodyOps && !getSpecializedAttr())
-    return emitOpError("may hold at most ") << limits::bodyOps << " ops, but holds " << count;
+  if (count > limits::bodyOps * growth && !getSpecializedAttr())
+    return emitOpError("may hold at most ")
+           << limits::bodyOps * growth << " ops, but holds " << count;
   for (Operation &op : block())
     if (op.getDialect() != (*this)->getDialect() ||
-        isa<ProgramOp, ReadOp, ValueOp, ContainsOp, YieldOp>(op))
+        isa<ProgramOp, ReadOp, ValueOp, ContainsOp, AccumulateOp, YieldOp>(op))
       return op.emitOpError("cannot stand in a program's body, which holds ops on patterns and "
                             "tensors; scalar ops belong in a region");
   if (block().empty() || !isa<ReturnOp>(block().back()))

@@ -90,15 +90,21 @@ def SparseAttn_RopeOp : SparseAttn_BodyOp<"rope"> {
 
     `inverse` negates the sine. n is `offset`, by default 0, plus the row's position: t for a query,
     s for a key, and `r * p` for pool p of stride r. A negative n reads row 0.
+
+    `tokens(N)` and `stride(r)` are internal. In a backward program, one of them says that the rows
+    are the queries of N tokens, or keys of the stride r.
   }];
   let arguments = (ins SparseAttn_RopeKind:$kind, SparseAttn_Tensor:$input, SparseAttn_Tensor:$cos,
                        SparseAttn_Tensor:$sin, OptionalAttr<SparseAttn_ExprAttr>:$channel,
-                       OptionalAttr<SparseAttn_ExprAttr>:$offset, UnitAttr:$inverse);
+                       OptionalAttr<SparseAttn_ExprAttr>:$offset, UnitAttr:$inverse,
+                       OptionalAttr<SparseAttn_ExprAttr>:$tokens,
+                       OptionalAttr<SparseAttn_ExprAttr>:$stride);
   let results = (outs Fresh<SparseAttn_Tensor>:$result);
   let assemblyFormat = [{
     $kind $input `cos` `(` $cos `)` `sin` `(` $sin `)`
     oilist(`channel` `(` custom<Expr>($channel) `)` | `offset` `(` custom<Expr>($offset) `)`
-           | `inverse` $inverse) attr-dict
+           | `inverse` $inverse | `tokens` `(` custom<Expr>($tokens) `)`
+           | `stride` `(` custom<Expr>($stride) `)`) attr-dict
   }];
 }
 

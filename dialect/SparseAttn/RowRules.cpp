@@ -6,7 +6,7 @@ using namespace mlir;
 
 namespace sparse_attn::ir {
 
-bool ShapeRules::checkRowInput(Value input, Value result) {
+bool ShapeRules::checkRowInput(Value input, const TensorInfo &result) {
   if (!expect(input, "input", {"float"}, {"[B, N, G, D]", "[B, N, D]"}))
     return false;
   const Operand rows(input, "input");
@@ -15,13 +15,13 @@ bool ShapeRules::checkRowInput(Value input, Value result) {
   if (rows.shape.size() == 4)
     checkCompiled(rows.shape[2], "the heads of " + rows.name, 1);
   builder.compile(rows.shape.back());
-  checkHeadSize(tensorInfo(result).shape.back(), "the head size of " + rows.name);
+  checkHeadSize(result.shape.back(), "the head size of " + rows.name);
   builder.preferVectorised(input);
-  builder.preferVectorised(result);
   return true;
 }
 
-void ShapeRules::checkGateAndBias(PoolOp op) {
+template <typename Op>
+void ShapeRules::checkGateAndBias(Op op) {
   const Operand input(op.getInput(), "input");
   const size_t rank = input.shape.size();
   if (!expect(op.getGate(), "gate", {"float"}, {rank == 4 ? "[B, N, G, D]" : "[B, N, D]"}))
@@ -48,13 +48,14 @@ void ShapeRules::checkGateAndBias(PoolOp op) {
   builder.preferVectorised(op.getBias());
 }
 
-void ShapeRules::check(PoolOp op) {
+template <typename Op>
+void ShapeRules::checkPool(Op op, const TensorInfo &result) {
   checkCompiled(op.getStride(), "the pool's stride", 1);
   checkCompiled(op.windowSize(), "the pool's window", 1);
   builder.require(op.getStride() == op.windowSize() ? 1 : less(op.getStride(), op.windowSize() + 1),
                   "the pool's window (" + op.windowSize().str() +
                       ") must be at least its stride (" + op.getStride().str() + ")");
-  checkExtent(tensorInfo(op.getResult()).stride, "the tokens of one pool", 1);
+  checkExtent(result.stride, "the tokens of one pool", 1);
 
   if (poolsScores(op)) {
     if (op.getKind() == PoolKind::Softmax || op.getSplit())
@@ -70,12 +71,20 @@ void ShapeRules::check(PoolOp op) {
                            "with split, the window over the stride", input.shape.back(),
                            "the channels of " + input.name);
   }
-  if (checkRowInput(op.getInput(), op.getResult()) && op.getGate())
+  if (checkRowInput(op.getInput(), result) && op.getGate())
     checkGateAndBias(op);
 }
+template void ShapeRules::checkPool(PoolGradOp, const TensorInfo &);
 
-void ShapeRules::check(RmsNormOp op) {
-  if (!checkRowInput(op.getInput(), op.getResult()))
+void ShapeRules::check(PoolOp op) {
+  checkPool(op, tensorInfo(op.getResult()));
+  if (!poolsScores(op))
+    builder.preferVectorised(op.getResult());
+}
+
+template <typename Op>
+void ShapeRules::checkNorm(Op op) {
+  if (!checkRowInput(op.getInput(), tensorInfo(op.getInput())))
     return;
   builder.checkNumber(op.getEps(), "eps");
   builder.requireFinite(op.getEps(), "eps");
@@ -88,9 +97,16 @@ void ShapeRules::check(RmsNormOp op) {
   builder.preferVectorised(op.getWeight());
   builder.hint(op.getWeight(), op.getOnePlus() ? Content::NormOffsets : Content::NormWeights);
 }
+template void ShapeRules::checkNorm(RmsNormGradOp);
+
+void ShapeRules::check(RmsNormOp op) {
+  checkNorm(op);
+  builder.preferVectorised(op.getResult());
+}
 
 void ShapeRules::check(RopeOp op) {
-  if (!checkRowInput(op.getInput(), op.getResult()) ||
+  builder.preferVectorised(op.getResult());
+  if (!checkRowInput(op.getInput(), tensorInfo(op.getInput())) ||
       !expect(op.getCos(), "cos", {"f32"}, {"[positions, pairs]"}) ||
       !expect(op.getSin(), "sin", {"f32"}, {"[positions, pairs]"}))
     return;
@@ -106,6 +122,9 @@ void ShapeRules::check(RopeOp op) {
   builder.checkInteger(offset, "the position offset");
   checkExtent(offset, "the position offset");
   checkExtent(cos.shape[0], "the positions of " + cos.name);
+  checkCompiled(op.getStride().value_or(1), "the stride", 1);
+  builder.checkInteger(op.getTokens().value_or(0), "the tokens");
+  checkExtent(op.getTokens().value_or(0), "the tokens");
 
   const RopePositions positions = positionsOf(op);
   const Expr last = max(positions.first + positions.step * (input.shape[1] - 1), 0);

@@ -20,7 +20,7 @@ bool isIntegerArithmetic(Operation *op) {
 bool isAllowed(Operation *op) {
   using namespace arith;
   using namespace math;
-  return isIntegerArithmetic(op) || isa<ReadOp, ValueOp, ContainsOp, YieldOp>(op) ||
+  return isIntegerArithmetic(op) || isa<ReadOp, ValueOp, ContainsOp, AccumulateOp, YieldOp>(op) ||
          isa<arith::ConstantOp, AndIOp, OrIOp, XOrIOp, CmpIOp, CmpFOp, arith::SelectOp, ExtSIOp,
              ExtUIOp, TruncIOp, SIToFPOp, UIToFPOp, FPToSIOp, AddFOp, SubFOp, MulFOp, DivFOp,
              NegFOp, MaximumFOp, MinimumFOp, MaxNumFOp, MinNumFOp>(op) ||
@@ -77,9 +77,11 @@ LogicalResult verifyScalarRegion(Region &region, StringRef description, TypeRang
                                 << block.getArgumentTypes() << ")";
   // A planned region joins several of the user's.
   const size_t count = block.getOperations().size();
-  if (count > limits::regionOps && !isa<RangedOp, ListedOp, SelectOp>(owner))
-    return owner->emitOpError() << description << " may hold at most " << limits::regionOps
-                                << " ops, but holds " << count;
+  const size_t most =
+      size_t{limits::regionOps} * (isa<GradientOp>(owner) ? limits::backwardGrowth : 1);
+  if (count > most && !isa<RangedOp, ListedOp, SelectOp>(owner))
+    return owner->emitOpError() << description << " may hold at most " << most << " ops, but holds "
+                                << count;
   // The block ends in a terminator, and yield is the only one allowed.
   for (Operation &op : block)
     if (failed(verifyScalarOp(&op)))

@@ -73,7 +73,11 @@ void ShapeRules::check(const Selection &selection) {
     if (pattern)
       fit(pattern, candidates);
   }
-  builder.addBucket(rowLengthBucket(selection.scores));
+  if (auto recall = selection.scores.getDefiningOp<RecallOp>())
+    builder.requireEqual(selection.k, "k", tensorInfo(recall.getList()).shape.back(),
+                         "the width of the recalled list");
+  else
+    builder.addBucket(rowLengthBucket(selection.scores));
 }
 
 void ShapeRules::check(ListOp op) {

@@ -70,14 +70,14 @@ std::optional<ListedSelection> matchList(ListOp list) {
 
 bool endsBeforeTail(Value among, TailOp tail) { return lagsBy(among, tail.getOwn() ? 1 : 0); }
 
-SmallVector<KeySource, 2> sourcesOf(AttendOp attend) {
+SmallVector<KeySource, 2> sourcesOf(AttentionOp attend) {
   SmallVector<KeySource, 2> sources{{attend.getKey(), attend.getValue(), attend.getPattern()}};
-  if (attend.getAlsoKey())
-    sources.push_back({attend.getAlsoKey(), attend.getAlsoValue(), attend.getAlsoPattern()});
+  if (auto two = dyn_cast<AttendOp>(*attend); two && two.getAlsoKey())
+    sources.push_back({two.getAlsoKey(), two.getAlsoValue(), two.getAlsoPattern()});
   return sources;
 }
 
-Expr maskedTilesBucket(AttendOp attend, const KeySource &source) {
+Expr maskedTilesBucket(AttentionOp attend, const KeySource &source) {
   SmallVector<Operation *> leaves;
   if (source.pattern)
     collectLeaves(source.pattern, leaves);
@@ -106,7 +106,7 @@ Expr maskedTilesBucket(AttendOp attend, const KeySource &source) {
   const Expr sharing = floorDiv(query[2], groups);
   const Expr hidden = causal ? min(floorDiv(query[1], key.stride), key.shape[1]) : 0;
   const Expr visible = key.shape[1] - floorDiv(hidden, 2);
-  const Expr widest = max(query[3], tensorInfo(attend.getOut()).shape[3]);
+  const Expr widest = max(query[3], valueWidthOf(attend));
   const Expr narrow = less(widest, widestDenseHead + 1);
   if (narrow.constantInteger() == 0)
     return 0;

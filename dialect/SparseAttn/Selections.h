@@ -43,10 +43,10 @@ struct KeySource {
 };
 
 /// The first source, and then that of `also`.
-llvm::SmallVector<KeySource, 2> sourcesOf(AttendOp attend);
+llvm::SmallVector<KeySource, 2> sourcesOf(AttentionOp attend);
 
 /// The bucket that says whether masking dense tiles costs less than gathering a source's selected
 /// keys. Specialising records its value as `masked_tiles` or `also_masked_tiles`.
-Expr maskedTilesBucket(AttendOp attend, const KeySource &source);
+Expr maskedTilesBucket(AttentionOp attend, const KeySource &source);
 
 } // namespace sparse_attn::ir

@@ -27,6 +27,9 @@ ShapeRules::ShapeRules(ProgramOp program) : builder(program) {
           .Case<AttendOp, MergeOp, PoolOp, RmsNormOp, RopeOp, GateOp, ScoreOp, ListOp, SelectOp,
                 TokenListOp, CausalOp, WindowOp, PrefixOp, TailOp, DocumentsOp, BlocksOp, IndicesOp,
                 ListedOp, ReadOp, ValueOp, ContainsOp>([&](auto known) { check(known); })
+          .Case<AttendGradOp, AccumulateOp, DeltaOp, SinksGradOp, MergeGradOp, GateGradOp,
+                PoolGradOp, RmsNormGradOp, SumOp, ZerosOp, RecallOp>(
+              [&](auto known) { check(known); })
           .Case<TopKOp, TopPOp>([&](Operation *top) { check(*asSelection(top)); });
     });
   }
@@ -110,7 +113,7 @@ bool ShapeRules::checkProducts(Value queries, Value keys) {
 
 //===--- Attention ---===//
 
-void ShapeRules::checkSource(AttendOp op, const KeySource &source) {
+void ShapeRules::checkSource(AttentionOp op, const KeySource &source) {
   if (!checkProducts(op.getQuery(), source.key))
     return;
   const Operand query(op.getQuery(), "query"), key(source.key, "key");
@@ -198,9 +201,16 @@ void ShapeRules::checkIndexCount(const Operand &tensor, size_t expected, size_t 
                   ", but has " + std::to_string(actual));
 }
 
+void ShapeRules::checkElement(const Operand &tensor, size_t indices) {
+  checkIndexCount(tensor, tensor.shape.size(), indices);
+  for (auto [axis, size] : llvm::enumerate(tensor.shape))
+    builder.requireBetween(size, "axis " + std::to_string(axis) + " of " + tensor.name, 0,
+                           std::numeric_limits<int32_t>::max());
+}
+
 void ShapeRules::check(ReadOp op) {
   const Operand tensor(op.getTensor(), "tensor");
-  checkIndexCount(tensor, tensor.shape.size(), op.getIndices().size());
+  checkElement(tensor, op.getIndices().size());
   const StringRef element = declaredType(op.getTensor());
   const std::string expected = element == "bool" ? "i1" : element == "i32" ? "i32" : "f32";
   const std::string actual = op.getType().isF32()         ? "f32"
@@ -209,9 +219,6 @@ void ShapeRules::check(ReadOp op) {
   if (actual != expected)
     builder.error("must give " + expected + " for " + tensor.name + ", which holds " +
                   element.str() + ", but gives " + actual);
-  for (auto [axis, size] : llvm::enumerate(tensor.shape))
-    builder.requireBetween(size, "axis " + std::to_string(axis) + " of " + tensor.name, 0,
-                           std::numeric_limits<int32_t>::max());
 }
 
 void ShapeRules::check(ContainsOp op) {

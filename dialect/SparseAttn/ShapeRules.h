@@ -52,13 +52,15 @@ private:
   /// False if a type or a rank is wrong.
   bool checkProducts(mlir::Value queries, mlir::Value keys);
 
-  void checkSource(AttendOp op, const KeySource &source);
+  void checkSource(AttentionOp op, const KeySource &source);
   void check(AttendOp op);
   void check(MergeOp op);
   /// The first is [B, S, H, Dv], and the others are that or [B, S, H].
   void checkParts(mlir::ValueRange tensors);
 
   void checkIndexCount(const Operand &tensor, size_t expected, size_t actual);
+  /// Of one element, which so many i32 indices name.
+  void checkElement(const Operand &tensor, size_t indices);
   void check(ReadOp op);
   void check(ContainsOp op);
   void check(ValueOp op);
@@ -83,8 +85,14 @@ private:
   void fitSelection(mlir::Value scores, const Expr &k, const Expr &run, Problem &problem);
 
   // RowRules.cpp. The first is false if the type or the rank is wrong.
-  bool checkRowInput(mlir::Value input, mlir::Value result);
-  void checkGateAndBias(PoolOp op);
+  bool checkRowInput(mlir::Value input, const TensorInfo &result);
+  /// These take the forward op or its gradient.
+  template <typename Op>
+  void checkGateAndBias(Op op);
+  template <typename Op>
+  void checkPool(Op op, const TensorInfo &result);
+  template <typename Op>
+  void checkNorm(Op op);
   void check(PoolOp op);
   void check(RmsNormOp op);
   void check(RopeOp op);
@@ -98,6 +106,29 @@ private:
   void check(ListOp op);
   void check(SelectOp op);
   void check(TokenListOp op);
+
+  // GradientRules.cpp
+  void checkLike(mlir::Value tensor, llvm::StringRef role, llvm::StringRef type,
+                 llvm::ArrayRef<Expr> shape);
+  /// The same, and the axes after the first two are compiled in.
+  void checkRowsLike(mlir::Value tensor, llvm::StringRef role, llvm::StringRef type,
+                     llvm::ArrayRef<Expr> shape);
+  /// Both are `float`[B, S, H, Dv].
+  bool checkUpstreamOf(mlir::Value out, mlir::Value upstream);
+  /// `tensor` is null, or `f32` with the first three axes of `rows`.
+  void checkPerHead(mlir::Value tensor, llvm::StringRef role, mlir::Value rows);
+  bool expectReal(mlir::Value tensor, llvm::StringRef role);
+  void check(AttendGradOp op);
+  void check(AccumulateOp op);
+  void check(DeltaOp op);
+  void check(SinksGradOp op);
+  void check(MergeGradOp op);
+  void check(GateGradOp op);
+  void check(PoolGradOp op);
+  void check(RmsNormGradOp op);
+  void check(SumOp op);
+  void check(ZerosOp op);
+  void check(RecallOp op);
 };
 
 } // namespace sparse_attn::ir

@@ -33,6 +33,27 @@ Expr keyTokens(const TensorInfo &keys) {
   return keys.tokens && !keys.querySide ? *keys.tokens : axisOf(keys, 1);
 }
 
+Expr scoreTokens(const TensorInfo &scores) {
+  return scores.role == Role::Scores ? *scores.tokens : scores.shape.back();
+}
+
+TensorInfo pooled(TensorInfo info, const Expr &stride, const Expr &window, bool split) {
+  if (info.type == ElementType::F32) {
+    info.tokens = scoreTokens(info);
+    info.role = Role::Scores;
+    info.querySide = true;
+    info.shape.back() = floorDiv(info.shape.back(), stride);
+  } else if (info.shape.size() > 1) {
+    info.tokens = keyTokens(info);
+    info.querySide = false;
+    info.shape[1] = floorDiv(info.shape[1], stride);
+    if (split)
+      info.shape.back() = floorDiv(info.shape.back(), floorDiv(window, stride));
+  }
+  info.stride = info.stride * stride;
+  return info;
+}
+
 /// Follows a tensor back to the inputs, visiting each op once.
 class Inference {
 public:
@@ -46,12 +67,17 @@ public:
     }
     if (auto found = known.find(tensor); found != known.end())
       return found->second;
+    if (const Value primal = primalOf(tensor)) {
+      const TensorInfo info = of(primal);
+      return known[tensor] = info;
+    }
     const unsigned result = cast<OpResult>(tensor).getResultNumber();
-    const TensorInfo info = TypeSwitch<Operation *, TensorInfo>(tensor.getDefiningOp())
-                                .Case<AttendOp, MergeOp, ListOp, SelectOp, TokenListOp>(
-                                    [&](auto op) { return infer(op, result); })
-                                .Case<PoolOp, ScoreOp>([&](auto op) { return infer(op); })
-                                .Default([&](Operation *op) { return of(op->getOperand(0)); });
+    const TensorInfo info =
+        TypeSwitch<Operation *, TensorInfo>(tensor.getDefiningOp())
+            .Case<AttendOp, MergeOp, ListOp, SelectOp, TokenListOp>(
+                [&](auto op) { return infer(op, result); })
+            .Case<PoolOp, ScoreOp, DeltaOp, RecallOp>([&](auto op) { return infer(op); })
+            .Default([&](Operation *op) { return of(op->getOperand(0)); });
     return known[tensor] = info;
   }
 
@@ -77,21 +103,19 @@ private:
   }
 
   TensorInfo infer(PoolOp op) {
-    TensorInfo info = of(op.getInput());
-    if (info.type == ElementType::F32) {
-      info.tokens = scoreTokens(info);
-      info.role = Role::Scores;
-      info.querySide = true;
-      info.shape.back() = floorDiv(info.shape.back(), op.getStride());
-    } else if (info.shape.size() > 1) {
-      info.tokens = keyTokens(info);
-      info.querySide = false;
-      info.shape[1] = floorDiv(info.shape[1], op.getStride());
-      if (op.getSplit())
-        info.shape.back() = floorDiv(info.shape.back(), floorDiv(op.windowSize(), op.getStride()));
-    }
-    info.stride = info.stride * op.getStride();
+    return pooled(of(op.getInput()), op.getStride(), op.windowSize(), op.getSplit());
+  }
+
+  TensorInfo infer(DeltaOp op) {
+    TensorInfo info = softmaxResult(of(op.getOut()), 1);
+    info.role = Role::Values;
     return info;
+  }
+
+  TensorInfo infer(RecallOp op) {
+    std::vector<Expr> shape = of(op.getList()).shape;
+    shape.back() = floorDiv(op.getTokens(), op.getStride());
+    return {ElementType::F32, shape, Role::Scores, op.getStride(), op.getTokens(), true};
   }
 
   TensorInfo infer(ScoreOp op) {
@@ -101,10 +125,6 @@ private:
       shape.push_back(op.getGroups().value_or(axisOf(key, 2)));
     shape.push_back(axisOf(key, 1));
     return {ElementType::F32, shape, Role::Scores, key.stride, keyTokens(key), true};
-  }
-
-  static Expr scoreTokens(const TensorInfo &scores) {
-    return scores.role == Role::Scores ? *scores.tokens : scores.shape.back();
   }
 
   /// Rows of `width` integers, or their counts.
@@ -165,7 +185,7 @@ Value keysMetBy(Value query) {
         continue;
       if (isa<RmsNormOp, RopeOp>(user))
         pending.push_back(user->getResult(0));
-      else if (isa<AttendOp, ScoreOp>(user) && (!first || user->isBeforeInBlock(first)))
+      else if (isa<AttentionOp, ScoreOp>(user) && (!first || user->isBeforeInBlock(first)))
         first = user;
     }
   }
@@ -215,8 +235,30 @@ ScoresLayout layoutOfScores(Value scores) {
 
 Expr tokensOfKeys(Value keys) { return keyTokens(tensorInfo(keys)); }
 
+TensorInfo pooledInfo(Value input, const Expr &stride, const Expr &window, bool split) {
+  return specialize(pooled(Inference().of(input), stride, window, split), programOf(input));
+}
+
+Value primalOf(Value gradient) {
+  Operation *op = gradient.getDefiningOp();
+  if (!isa_and_nonnull<GradientOp>(op) || isa<DeltaOp, RecallOp>(op))
+    return {};
+  const unsigned result = cast<OpResult>(gradient).getResultNumber();
+  if (auto pullback = dyn_cast<PullbackOp>(op))
+    for (auto [table, own] : llvm::zip(pullback.getTables(), pullback.getDTables()))
+      if (own == gradient)
+        return table;
+  // Results come in the order of the operands. That of an absent one has no use.
+  return op->getOperand(std::min(result, op->getNumOperands() - 1));
+}
+
 RopePositions positionsOf(RopeOp rope) {
-  const TensorInfo rows = tensorInfo(rope.getResult());
+  TensorInfo rows = tensorInfo(rope.getResult());
+  if (rope.getTokens() || rope.getStride()) {
+    rows.tokens = rope.getTokens();
+    rows.querySide = rows.tokens.has_value();
+    rows.stride = rope.getStride().value_or(1);
+  }
   const Expr offset = rope.getOffset().value_or(0);
   if (rows.querySide && *rows.tokens != rows.shape[1])
     return {*rows.tokens - rows.shape[1] + offset, 1};
@@ -232,7 +274,11 @@ std::optional<std::string> externalName(Value tensor) {
   return std::nullopt;
 }
 
-Expr scaleOf(AttendOp attend) {
+Expr valueWidthOf(AttentionOp attend) {
+  return attend.getValueDim().value_or(tensorInfo(attend.getValue()).shape.back());
+}
+
+Expr scaleOf(AttentionOp attend) {
   if (std::optional<Expr> scale = attend.getScale())
     return *scale;
   const Expr root = Expr::apply(Expr::Kind::Sqrt, {tensorInfo(attend.getQuery()).shape.back()});

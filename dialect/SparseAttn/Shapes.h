@@ -41,11 +41,18 @@ ScoresLayout layoutOfScores(mlir::Value scores);
 Expr tokensOfKeys(mlir::Value keys);
 
 /// The N of a query's position `t = N - S + i`.
-inline Expr tokensOf(AttendOp attend) { return tokensOfKeys(attend.getKey()); }
+inline Expr tokensOf(AttentionOp attend) { return tokensOfKeys(attend.getKey()); }
 inline Expr tokensOf(ScoreOp score) { return tokensOfKeys(score.getKey()); }
 
 /// Whether the op pools the last axis of scores, rather than axis 1 of keys.
 inline bool poolsScores(PoolOp pool) { return declaredType(pool.getInput()) == "f32"; }
+inline bool poolsScores(PoolGradOp pool) { return declaredType(pool.getInput()) == "f32"; }
+
+/// What a pool of `input` is.
+TensorInfo pooledInfo(mlir::Value input, const Expr &stride, const Expr &window, bool split);
+
+/// The operand that a result of a gradient op is shaped like. Null for any other tensor.
+mlir::Value primalOf(mlir::Value gradient);
 
 /// Row j of the op's input reads row `max(first + step * j, 0)` of the tables.
 struct RopePositions {
@@ -57,7 +64,10 @@ RopePositions positionsOf(RopeOp rope);
 std::optional<std::string> externalName(mlir::Value tensor);
 
 /// The given scale, or `1 / sqrt(D)`.
-Expr scaleOf(AttendOp attend);
+Expr scaleOf(AttentionOp attend);
+
+/// The columns of the value that are used.
+Expr valueWidthOf(AttentionOp attend);
 
 /// The bucket that says whether the scale is positive. Empty if there is a score region.
 std::optional<Expr> scaleBucket(AttendOp attend);

@@ -59,7 +59,7 @@ ParseResult skipToken(AsmParser &parser) {
   return *start == '.' ? parser.parseFloat(real) : parser.parseInteger(integer);
 }
 
-ParseResult parseScalarRegion(OpAsmParser &parser, Region &region, Type firstType) {
+ParseResult parseScalarRegion(OpAsmParser &parser, Region &region, size_t reals) {
   const SMLoc location = parser.getCurrentLocation();
   SmallVector<OpAsmParser::Argument> arguments;
   if (parser.parseArgumentList(arguments, AsmParser::Delimiter::Paren))
@@ -68,7 +68,8 @@ ParseResult parseScalarRegion(OpAsmParser &parser, Region &region, Type firstTyp
     return parser.emitError(location, "expected the names of the region's arguments");
   for (OpAsmParser::Argument &argument : arguments)
     argument.type = parser.getBuilder().getI32Type();
-  arguments.front().type = firstType;
+  for (OpAsmParser::Argument &argument : MutableArrayRef(arguments).take_front(reals))
+    argument.type = parser.getBuilder().getF32Type();
   return parser.parseRegion(region, arguments);
 }
 
@@ -207,7 +208,7 @@ void printSource(OpAsmPrinter &printer, Operation *, Value key, Value value, Val
 }
 
 ParseResult parseIndexRegion(OpAsmParser &parser, Region &region) {
-  return parseScalarRegion(parser, region, parser.getBuilder().getI32Type());
+  return parseScalarRegion(parser, region, /*reals=*/0);
 }
 
 void printIndexRegion(OpAsmPrinter &printer, Operation *, Region &region) {
@@ -218,11 +219,33 @@ void printIndexRegion(OpAsmPrinter &printer, Operation *, Region &region) {
 }
 
 ParseResult parseScoreRegion(OpAsmParser &parser, Region &region) {
-  return parseScalarRegion(parser, region, parser.getBuilder().getF32Type());
+  return parseScalarRegion(parser, region, /*reals=*/1);
 }
 
 void printScoreRegion(OpAsmPrinter &printer, Operation *op, Region &region) {
   printIndexRegion(printer, op, region);
+}
+
+ParseResult parsePullbackRegion(OpAsmParser &parser, Region &region) {
+  return parseScalarRegion(parser, region, /*reals=*/2);
+}
+
+void printPullbackRegion(OpAsmPrinter &printer, Operation *op, Region &region) {
+  printIndexRegion(printer, op, region);
+}
+
+ParseResult parseTables(OpAsmParser &parser, UnresolvedOperands &tables,
+                        SmallVectorImpl<Type> &results) {
+  if (succeeded(parser.parseOptionalKeyword("tables")) &&
+      parser.parseOperandList(tables, AsmParser::Delimiter::Paren))
+    return failure();
+  results.assign(tables.size(), parser.getBuilder().getType<TensorType>());
+  return success();
+}
+
+void printTables(OpAsmPrinter &printer, Operation *, OperandRange tables, TypeRange) {
+  if (!tables.empty())
+    printer << " tables(" << tables << ")";
 }
 
 ParseResult parsePairs(OpAsmParser &parser, UnresolvedOperands &firsts,

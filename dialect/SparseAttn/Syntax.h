@@ -42,6 +42,16 @@ void printScoreRegion(mlir::OpAsmPrinter &printer, mlir::Operation *op, mlir::Re
 
 using UnresolvedOperands = llvm::SmallVectorImpl<mlir::OpAsmParser::UnresolvedOperand>;
 
+/// `(%x, %dy, %a, %b) { ... }`, where the first two arguments are f32.
+mlir::ParseResult parsePullbackRegion(mlir::OpAsmParser &parser, mlir::Region &region);
+void printPullbackRegion(mlir::OpAsmPrinter &printer, mlir::Operation *op, mlir::Region &region);
+
+/// ` tables(%a, %b)`, or nothing. Each table has a result.
+mlir::ParseResult parseTables(mlir::OpAsmParser &parser, UnresolvedOperands &tables,
+                              llvm::SmallVectorImpl<mlir::Type> &results);
+void printTables(mlir::OpAsmPrinter &printer, mlir::Operation *, mlir::OperandRange tables,
+                 mlir::TypeRange);
+
 /// `(%a, %b), (%c, %d)`
 mlir::ParseResult parsePairs(mlir::OpAsmParser &parser, UnresolvedOperands &firsts,
                              UnresolvedOperands &seconds);

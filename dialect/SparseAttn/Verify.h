@@ -10,6 +10,9 @@ namespace sparse_attn::ir {
 mlir::LogicalResult verifyScalarRegion(mlir::Region &region, llvm::StringRef description,
                                        mlir::TypeRange arguments, mlir::TypeRange results);
 
+/// Checks the tables, the pullback and the region that it derives from.
+mlir::LogicalResult verifyPullback(PullbackOp op, mlir::Region &forward);
+
 /// Checks every expression, element type and shape of a program that is otherwise well formed.
 mlir::LogicalResult verifyShapes(ProgramOp program);
 
