@@ -3,6 +3,8 @@
 #include "dialect/SparseAttn/Selections.h"
 #include "dialect/SparseAttn/Shapes.h"
 
+#include <mlir/IR/IRMapping.h>
+
 using namespace mlir;
 
 namespace sparse_attn {
@@ -79,6 +81,35 @@ void lowerSelection(const ir::Selection &selection, ir::ProgramOp program, Rewri
   replaceByChosen(selection.op, 1);
 }
 
+/// A copy of `pattern` in which the caller's lists are ordered. `copies` holds what is done.
+Value withOrderedLists(Value pattern, const Expr &keys, IRMapping &copies, OpBuilder &builder) {
+  Operation *op = pattern.getDefiningOp();
+  if (copies.contains(pattern) || !isa<ir::IndicesOp, ir::UnionOp, ir::IntersectOp>(op))
+    return copies.lookupOrDefault(pattern);
+  IRMapping operands;
+  if (auto list = dyn_cast<ir::IndicesOp>(op))
+    operands.map(list.getList(),
+                 ir::OrderOp::create(builder, op->getLoc(), list.getList(), list.getCounts(),
+                                     builder.getAttr<ir::ExprAttr>(keys))
+                     .getResult());
+  else
+    for (Value part : op->getOperands())
+      operands.map(part, withOrderedLists(part, keys, copies, builder));
+  copies.map(pattern, builder.clone(*op, operands)->getResult(0));
+  return copies.lookup(pattern);
+}
+
+/// The sums that keys' gradients are scattered into stay in L2 only if all blocks work on nearly
+/// the same keys. Selections ascend already.
+void orderLists(ir::AttendGradOp op, OpBuilder &builder) {
+  if (!op.getPattern() || (op.getDKey().use_empty() && op.getDValue().use_empty()))
+    return;
+  builder.setInsertionPoint(op);
+  IRMapping copies;
+  op.getPatternMutable().assign(
+      withOrderedLists(op.getPattern(), ir::tensorInfo(op.getKey()).shape[1], copies, builder));
+}
+
 LogicalResult lowerProgram(ir::ProgramOp program) {
   if (!program.getSpecializedAttr())
     return program.emitError("lowering needs a specialised program: run sparse-attn-specialize");
@@ -93,6 +124,8 @@ LogicalResult lowerProgram(ir::ProgramOp program) {
       selections.push_back(&op);
   for (Operation *op : selections)
     lowerSelection(*ir::asSelection(op), program, rewriter);
+  for (auto gradient : program.getOps<ir::AttendGradOp>())
+    orderLists(gradient, rewriter);
   foldRegions(program);
   return success();
 }

@@ -69,6 +69,12 @@ LogicalResult RmsNormGradOp::verify() {
   return getWeight() ? success() : verifyUnused(getDWeight(), "there is no weight");
 }
 
+LogicalResult OrderOp::verify() {
+  if (!(*this)->getParentOfType<ProgramOp>().getSpecializedAttr())
+    return emitOpError("needs a specialised program");
+  return success();
+}
+
 LogicalResult SumOp::verify() {
   return getTerms().empty() ? emitOpError("needs at least one term") : success();
 }

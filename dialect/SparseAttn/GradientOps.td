@@ -219,3 +219,23 @@ def SparseAttn_RecallOp : SparseAttn_BackwardOp<"recall"> {
   }];
   let hasVerifier = 1;
 }
+
+def SparseAttn_OrderOp : SparseAttn_BodyOp<"order"> {
+  let summary = "A caller's list, reordered so that all queries sweep the keys together";
+  let description = [{
+    `order %list counts(%counts) keys(N)` takes the operands of an `indices`, and is left by
+    `sparse-attn-lower-selection`. Each row of the result holds the keys of the list's row, with
+    their repeats, and then -1. They ascend by `key / 512 % 64`, and otherwise have a fixed order.
+  }];
+  let arguments = (ins SparseAttn_Tensor:$list, Optional<SparseAttn_Tensor>:$counts,
+                       SparseAttn_ExprAttr:$keys);
+  let results = (outs Fresh<SparseAttn_Tensor>:$result);
+  let assemblyFormat = [{
+    $list (`counts` `(` $counts^ `)`)? `keys` `(` custom<Expr>($keys) `)` attr-dict
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    static constexpr int64_t rangeKeys = 512;
+    static constexpr int64_t ranges = 64;
+  }];
+}

@@ -161,10 +161,9 @@ private:
 
 } // namespace
 
-void sliceWindow(RowLayout &layout, ir::PoolOp pool) {
+void sliceWindow(RowLayout &layout, int64_t size) {
   // Long windows make few pools, which fill a GPU only if each has many threads.
   constexpr int64_t leastShare = 16;
-  int64_t size = compiled(pool.windowSize());
   int64_t mostWarps = size >= 1024 && layout.elements() <= 8 ? 16 : 8;
   auto wanted = static_cast<int64_t>(llvm::bit_floor<uint64_t>(size / leastShare));
   layout.slices = std::clamp<int64_t>(wanted, 1, mostWarps * warpSize / layout.lanes);

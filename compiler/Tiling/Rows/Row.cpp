@@ -40,10 +40,11 @@ Vals Row::read(Value tensor, ArrayRef<Val> leading, Val condition, Val shift) co
   return values;
 }
 
-void Row::write(ArrayRef<Val> values, Value tensor, ArrayRef<Val> leading) const {
+void Row::write(ArrayRef<Val> values, Value tensor, ArrayRef<Val> leading, Val shift) const {
   for (int64_t step = 0; step < layout.steps; ++step)
     b.writeVector(values.slice(step * layout.vector, layout.vector), tensor,
-                  indexOf(leading, channel(step)), holds(step) & equal(slice, 0));
+                  indexOf(leading, shift ? channel(step) + shift : channel(step)),
+                  holds(step) & equal(slice, 0));
 }
 
 void Row::writeOnce(Val value, Value tensor, ArrayRef<Val> indices) const {

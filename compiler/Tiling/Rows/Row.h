@@ -51,7 +51,8 @@ public:
   /// of a channel or of `condition`, is 0.
   Vals read(mlir::Value tensor, llvm::ArrayRef<Val> leading, Val condition = {},
             Val shift = {}) const;
-  void write(llvm::ArrayRef<Val> values, mlir::Value tensor, llvm::ArrayRef<Val> leading) const;
+  void write(llvm::ArrayRef<Val> values, mlir::Value tensor, llvm::ArrayRef<Val> leading,
+             Val shift = {}) const;
   /// Writes a value that all of the row's threads have.
   void writeOnce(Val value, mlir::Value tensor, llvm::ArrayRef<Val> indices) const;
 

@@ -11,8 +11,8 @@ namespace sparse_attn::tile {
 /// The value of a size or an attribute that is compiled in.
 inline int64_t compiled(const Expr &value) { return value.constantInteger().value(); }
 
-/// Sets the slices and warps that suit the pool's window.
-void sliceWindow(RowLayout &layout, ir::PoolOp pool);
+/// Sets the slices and warps that suit a pool's window of `size` slots.
+void sliceWindow(RowLayout &layout, int64_t size);
 Vals poolRow(Row &row, ir::PoolOp pool);
 Vals gateRow(const Row &row, ir::GateOp gate);
 Vals normRow(const Row &row, ir::RmsNormOp norm, Vals values);

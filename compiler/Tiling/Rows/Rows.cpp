@@ -40,7 +40,7 @@ RowLayout layoutOf(const Chain &chain) {
   // A thread needs two loads in flight to keep memory busy, and a pool or gate has them anyway.
   RowLayout layout = RowLayout::spread(first, end - first, vector, chain.source ? 1 : 2);
   if (auto pool = dyn_cast_or_null<ir::PoolOp>(chain.source))
-    sliceWindow(layout, pool);
+    sliceWindow(layout, compiled(pool.windowSize()));
   return layout;
 }
 

@@ -30,4 +30,8 @@ void buildSelection(Builder &b, ir::SelectOp select, Chunk &chunk, const ChunkTe
 /// Adds the kernel that turns lists of entries into lists of tokens.
 void buildTokenList(Builder &b, ir::TokenListOp op);
 
+/// Adds the kernel of a selection whose scores are a `recall`.
+void buildRecall(Builder &b, ir::SelectOp op);
+void buildOrder(Builder &b, ir::OrderOp op);
+
 } // namespace sparse_attn::tile
