@@ -12,6 +12,7 @@ using namespace mlir;
 namespace sparse_attn::tile {
 #define GEN_PASS_DEF_TOEMITCPASS
 #include "codegen/Passes.h.inc"
+#include "support/KernelSource.h"
 
 namespace {
 
@@ -22,7 +23,7 @@ public:
 
   LogicalResult emit(size_t index) {
     std::string structName = fmt::format("Arguments{}", index);
-    verbatim("// " + kernel.getTitle().str());
+    verbatim(std::string(kernelMarker) + kernel.getTitle().str());
     verbatim(arguments.definition(structName));
     Type parameter = b.getType<emitc::OpaqueType>(fmt::format("ARGUMENTS({})", structName));
     auto function = emitc::FuncOp::create(b, kernelName(index), b.getFunctionType(parameter, {}));

@@ -59,6 +59,8 @@ sparse_attn_status guarded(Body body) noexcept {
   try {
     body();
     return SPARSE_ATTN_OK;
+  } catch (const CacheMiss &miss) {
+    return report(SPARSE_ATTN_CACHE_MISS, miss.what());
   } catch (const Failure &failure) {
     return report(statusOf(failure.kind()), failure.what());
   } catch (const std::bad_alloc &) {
@@ -109,6 +111,17 @@ const sparse_attn_call &checked(const sparse_attn_call *call) {
   return *call;
 }
 
+std::vector<SymbolRange> checked(const sparse_attn_range *ranges, size_t count) {
+  std::vector<SymbolRange> result;
+  for (size_t i = 0; i < count; ++i) {
+    const sparse_attn_range &range = notNull(ranges, "ranges")[i];
+    if (!range.name)
+      refuse("range {} must have a name, but has NULL", i);
+    result.push_back({range.name, range.min, range.max});
+  }
+  return result;
+}
+
 } // namespace
 
 // NOLINTBEGIN(readability-identifier-naming)
@@ -132,6 +145,13 @@ sparse_attn_status sparse_attn_program_from_file(const char *path, sparse_attn_p
 sparse_attn_status sparse_attn_program_from_builtin(const char *name,
                                                     sparse_attn_program **program) {
   return create(program, [&] { return loadBuiltinProgram(notNull(name, "name")); });
+}
+
+sparse_attn_status sparse_attn_program_from_bundle(const void *data, size_t bytes,
+                                                   sparse_attn_program **program) {
+  return create(program, [&] {
+    return loadBundle({static_cast<const char *>(notNull(data, "data")), bytes}, "<data>");
+  });
 }
 
 void sparse_attn_program_destroy(sparse_attn_program *program) { delete program; }
@@ -201,6 +221,28 @@ sparse_attn_status sparse_attn_remarks(const sparse_attn_program *program,
 sparse_attn_status sparse_attn_run(const sparse_attn_program *program,
                                    const sparse_attn_call *call) {
   return guarded([&] { dispatcherOf(program).run(checked(call)); });
+}
+
+sparse_attn_status sparse_attn_query(const sparse_attn_program *program,
+                                     const sparse_attn_call *call, const sparse_attn_range *ranges,
+                                     size_t num_ranges, size_t *workspace_bytes) {
+  return guarded([&] {
+    *notNull(workspace_bytes, "workspace_bytes") = 0;
+    *workspace_bytes = dispatcherOf(program).query(checked(call), checked(ranges, num_ranges));
+  });
+}
+
+sparse_attn_status sparse_attn_prepare_ranges(const sparse_attn_program *program,
+                                              const sparse_attn_call *call,
+                                              const sparse_attn_range *ranges, size_t num_ranges) {
+  return guarded(
+      [&] { dispatcherOf(program).prepare(checked(call), checked(ranges, num_ranges)); });
+}
+
+int32_t sparse_attn_set_cache_only(int32_t cache_only) {
+  bool before = false;
+  guarded([&] { before = setCacheOnly(cache_only != 0); });
+  return before ? 1 : 0;
 }
 
 uint64_t sparse_attn_get_counter(sparse_attn_counter counter) {

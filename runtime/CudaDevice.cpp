@@ -82,11 +82,14 @@ private:
 
 class CudaKernels final : public LoadedKernels {
 public:
-  CudaKernels(cuda::Context context, cuda::Module module, const Plan &plan) : context(context) {
+  /// `modules` has one for each kernel.
+  CudaKernels(cuda::Context context, std::span<const cuda::Module> modules, const Plan &plan)
+      : context(context) {
     for (const Plan::Stage &stage : plan.stages) {
       for (const Plan::Kernel &kernel : stage.kernels) {
         cuda::Function function = nullptr;
-        check(driver().moduleGetFunction(&function, module, kernel.name.c_str()), "find a kernel");
+        check(driver().moduleGetFunction(&function, modules[kernels.size()], kernel.name.c_str()),
+              "find a kernel");
         if (const cuda::Result result = driver().funcSetAttribute(
                 function, cuda::FunctionAttribute::MaxDynamicSharedBytes, kernel.sharedBytes))
           fail(ErrorKind::Unsupported,
@@ -170,21 +173,14 @@ public:
   int multiprocessors() const override { return gpu.multiprocessors; }
 
   std::unique_ptr<LoadedKernels> load(const Plan &plan) override {
-    const std::shared_ptr<const Binary> binary = Jit::global().binary(plan);
+    const Binaries binaries = Jit::global().binaries(plan);
     const ContextScope scope(context);
     const RelaxedCapture relaxed;
     makeZeros();
-    // A module is never unloaded: a queued launch or a CUDA graph may still use it.
-    cuda::Module module = modules.get(binary, [&] {
-      cuda::Module loaded = nullptr;
-      if (const cuda::Result result = driver().moduleLoadData(&loaded, binary->cubin.data()))
-        fail(ErrorKind::DeviceFailed,
-             "the driver (CUDA {}) failed to load kernels that NVRTC {}.{} compiled for {} ({})",
-             cudaDriverVersion(), nvrtcInfo().major, nvrtcInfo().minor, plan.specialization.arch,
-             cuda::describe(result));
-      return loaded;
-    });
-    return std::make_unique<CudaKernels>(context, module, plan);
+    std::vector<cuda::Module> loaded;
+    for (const std::shared_ptr<const Binary> &binary : binaries)
+      loaded.push_back(modules.get(binary, [&] { return loadModule(*binary, plan); }));
+    return std::make_unique<CudaKernels>(context, loaded, plan);
   }
 
   void encodeTensorMap(const TensorView &tensor, std::span<const int> box,
@@ -278,6 +274,18 @@ public:
   }
 
 private:
+  /// A module is never unloaded: a queued launch or a CUDA graph may still use it.
+  static cuda::Module loadModule(const Binary &binary, const Plan &plan) {
+    cuda::Module module = nullptr;
+    if (const cuda::Result result = driver().moduleLoadData(&module, binary.cubin.data()))
+      fail(
+          ErrorKind::DeviceFailed,
+          "the driver (CUDA {}) failed to load a kernel for {} ({}); it cannot load what the NVRTC "
+          "of a later major version made",
+          cudaDriverVersion(), plan.specialization.arch, cuda::describe(result));
+    return module;
+  }
+
   /// Memory that a graph allocates has an address before it exists.
   static bool isCapturing(void *stream) {
     int status = 0;

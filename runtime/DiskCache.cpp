@@ -1,72 +1,99 @@
 #include "runtime/DiskCache.h"
 
+#include "runtime/Container.h"
 #include "runtime/Files.h"
 #include "support/Error.h"
 
-#include <llvm/ADT/StringExtras.h>
-#include <llvm/Support/SHA256.h>
-#include <sstream>
+#include <algorithm>
+#include <fcntl.h>
+#include <map>
+#include <sys/stat.h>
+#include <unistd.h>
 
 namespace sparse_attn {
 namespace {
 
-constexpr std::string_view formatAndVersion = "sparse-attn-cache 1 ";
-constexpr size_t maxEntryBytes = size_t{1} << 30;
+namespace fs = std::filesystem;
 
-std::string headerOf(const std::filesystem::path &path, std::span<const std::string_view> parts) {
-  const std::string name = path.filename().string();
-  std::vector<std::string_view> checked(parts.begin(), parts.end());
-  checked.emplace_back(name);
-  std::string header = std::string(formatAndVersion) + hashOf(checked);
-  for (const std::string_view part : parts)
-    header += " " + std::to_string(part.size());
-  return header;
+constexpr std::string_view entryFormat = "sparse-attn-cache 2";
+constexpr size_t maxEntryBytes = size_t{1} << 30;
+constexpr size_t keyLength = 64;
+
+/// An entry is code that runs on the GPU, so only the user and root may have written it.
+bool isTrustedFile(const fs::path &path) {
+  struct stat status{};
+  return lstat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) &&
+         (status.st_uid == 0 || status.st_uid == geteuid()) &&
+         (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
 }
 
 } // namespace
 
-std::string hashOf(std::span<const std::string_view> parts) {
-  llvm::SHA256 hash;
-  for (const std::string_view part : parts) {
-    hash.update(std::to_string(part.size()) + ":");
-    hash.update(llvm::StringRef(part));
-  }
-  return llvm::toHex(hash.final(), /*LowerCase=*/true);
+fs::path entryPath(const fs::path &folder, std::string_view kind, std::string_view key,
+                   std::string_view extension) {
+  return folder / kind / std::string(key).append(extension);
 }
 
-std::optional<std::vector<std::string>> readCacheEntry(const std::filesystem::path &path) {
-  std::error_code ignored;
-  if (!std::filesystem::is_regular_file(path, ignored))
+std::optional<std::vector<std::string>> readCacheEntry(const fs::path &path) {
+  if (!isTrustedFile(path))
     return std::nullopt;
-  std::string content;
   try {
-    content = readFile(path, maxEntryBytes);
+    return unpackParts(entryFormat, readFile(path, maxEntryBytes), path.filename().native());
   } catch (const Failure &) {
     return std::nullopt;
   }
-  const size_t lineEnd = content.find('\n');
-  if (lineEnd == std::string::npos || !content.starts_with(formatAndVersion))
-    return std::nullopt;
-
-  const std::string header = content.substr(0, lineEnd);
-  std::istringstream fields(header.substr(formatAndVersion.size()));
-  fields.imbue(std::locale::classic());
-  std::string checksum;
-  fields >> checksum;
-  std::string_view rest = std::string_view(content).substr(lineEnd + 1);
-  std::vector<std::string_view> parts;
-  for (size_t size = 0; fields >> size && size <= rest.size(); rest.remove_prefix(size))
-    parts.push_back(rest.substr(0, size));
-  if (!rest.empty() || header != headerOf(path, parts))
-    return std::nullopt;
-  return std::vector<std::string>(parts.begin(), parts.end());
 }
 
-void writeCacheEntry(const std::filesystem::path &path, std::span<const std::string_view> parts) {
-  std::string content = headerOf(path, parts) + "\n";
-  for (const std::string_view part : parts)
-    content += part;
-  publishFile(path, content);
+void markUsed(const fs::path &path) { utimensat(AT_FDCWD, path.c_str(), nullptr, 0); }
+
+void writeCacheEntry(const fs::path &path, std::span<const std::string_view> parts) {
+  publishFile(path, packParts(entryFormat, parts, path.filename().native()));
+}
+
+std::vector<CacheEntry> listCache(const fs::path &folder) {
+  std::vector<CacheEntry> entries;
+  for (const std::string_view kind : {planKind, cubinKind, failureKind}) {
+    std::map<std::string, CacheEntry> byKey;
+    std::error_code error;
+    for (fs::directory_iterator file(folder / kind, error), end; !error && file != end;
+         file.increment(error)) {
+      const std::string name = file->path().filename();
+      // Another process may remove the file at any time.
+      std::error_code noSize, noTime;
+      const uintmax_t bytes = file->file_size(noSize);
+      const fs::file_time_type time = file->last_write_time(noTime);
+      if (noSize || noTime || name.find_first_not_of("0123456789abcdef") != keyLength ||
+          name[keyLength] != '.')
+        continue;
+      CacheEntry &entry = byKey[name.substr(0, keyLength)];
+      entry.files.push_back(file->path());
+      entry.bytes += bytes;
+      entry.lastUsed = std::max(entry.lastUsed, time);
+    }
+    for (auto &[key, entry] : byKey) {
+      entry.kind = kind;
+      entry.key = key;
+      entries.push_back(std::move(entry));
+    }
+  }
+  std::ranges::sort(entries, std::greater(), &CacheEntry::lastUsed);
+  return entries;
+}
+
+std::vector<CacheEntry> pruneCache(const fs::path &folder, uintmax_t maxBytes) {
+  std::vector<CacheEntry> removed;
+  uintmax_t bytes = 0;
+  for (CacheEntry &entry : listCache(folder)) {
+    bytes += entry.bytes;
+    if (bytes <= maxBytes && maxBytes != 0)
+      continue;
+    bool gone = true;
+    for (const fs::path &file : entry.files)
+      gone &= unlink(file.c_str()) == 0 || errno == ENOENT;
+    if (gone)
+      removed.push_back(std::move(entry));
+  }
+  return removed;
 }
 
 } // namespace sparse_attn

@@ -41,21 +41,66 @@ std::shared_ptr<const PreparedCall> Dispatcher::prepare(const sparse_attn_call &
   return preparedCalls.add(std::move(prepared));
 }
 
-void Dispatcher::loadKernels(PreparedCall &prepared) {
-  CudaDevice &device = CudaDevice::open(prepared.call.deviceIndex());
-  const Problem &problem = prepared.call.problem();
-  const Specialization specialization = specializationOf(parsed.signature, problem, device.arch());
-  const Variant &variant = variants.get(toString(specialization), [&] {
+const Dispatcher::Variant &Dispatcher::variantOf(const Specialization &specialization) {
+  return variants.get(toString(specialization), [&] {
     Variant made{Jit::global().plan(parsed, specialization), ""};
     for (const std::string &remark : made.plan->remarks)
       made.remarks.append(made.remarks.empty() ? "" : "\n").append(remark);
     return made;
   });
-  const Plan &plan = *variant.plan;
+}
+
+const LoadedKernels &Dispatcher::kernelsOf(CudaDevice &device, const Plan &plan) {
+  return *kernels.get({&device, &plan}, [&] { return device.load(plan); });
+}
+
+void Dispatcher::loadKernels(PreparedCall &prepared) {
+  CudaDevice &device = CudaDevice::open(prepared.call.deviceIndex());
+  const Problem &problem = prepared.call.problem();
+  const Variant &variant = variantOf(specializationOf(parsed.signature, problem, device.arch()));
   prepared.device = &device;
   prepared.remarks = variant.remarks.c_str();
-  prepared.launch.emplace(parsed.signature, plan, problem, device.multiprocessors());
-  prepared.kernels = kernels.get({&device, &plan}, [&] { return device.load(plan); }).get();
+  prepared.launch.emplace(parsed.signature, *variant.plan, problem, device.multiprocessors());
+  prepared.kernels = &kernelsOf(device, *variant.plan);
+}
+
+Dispatcher::PlannedRange Dispatcher::plan(const sparse_attn_call &call,
+                                          std::span<const SymbolRange> ranges) {
+  const Signature &signature = parsed.signature;
+  const BoundCall bound(signature, call);
+  std::set<std::string> parameters;
+  for (const sparse_attn_parameter &parameter : std::span(call.parameters, call.num_parameters))
+    parameters.insert(parameter.name);
+  PlannedRange planned{{signature, bound.problem(), ranges, givenByTensors(signature, parameters)}};
+  if (bound.deviceType() != SPARSE_ATTN_CUDA)
+    return planned;
+
+  planned.device = &CudaDevice::open(bound.deviceIndex());
+  const std::vector<ProblemRange::Variant> found =
+      planned.problems.variants(planned.device->arch());
+  for (const ProblemRange::Variant &variant : found)
+    planned.specializations.push_back(variant.specialization);
+  const auto plans = Jit::global().plans(parsed, planned.specializations);
+  // A launch refuses what is past a limit of the kernels.
+  for (size_t i = 0; i < found.size(); ++i)
+    std::ignore = Launch(signature, *plans[i], found[i].witness, planned.device->multiprocessors());
+  return planned;
+}
+
+size_t Dispatcher::query(const sparse_attn_call &call, std::span<const SymbolRange> ranges) {
+  const PlannedRange planned = plan(call, ranges);
+  size_t bytes = 0;
+  for (const Specialization &specialization : planned.specializations)
+    bytes = std::max(bytes, planned.problems.workspaceBytes(*variantOf(specialization).plan,
+                                                            planned.device->multiprocessors()));
+  return bytes;
+}
+
+void Dispatcher::prepare(const sparse_attn_call &call, std::span<const SymbolRange> ranges) {
+  const PlannedRange planned = plan(call, ranges);
+  Jit::global().compile(parsed, planned.specializations);
+  for (const Specialization &specialization : planned.specializations)
+    kernelsOf(*planned.device, *variantOf(specialization).plan);
 }
 
 const std::string &Dispatcher::tensorName(size_t position) const {

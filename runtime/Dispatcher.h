@@ -5,6 +5,7 @@
 #include "runtime/CudaDevice.h"
 #include "runtime/Launch.h"
 #include "runtime/OnceMap.h"
+#include "runtime/ProblemRange.h"
 
 #include <deque>
 
@@ -32,6 +33,10 @@ public:
   std::shared_ptr<const PreparedCall> prepare(const sparse_attn_call &call);
   void run(const sparse_attn_call &call);
 
+  /// Gives the size of the workspace.
+  size_t query(const sparse_attn_call &call, std::span<const SymbolRange> ranges);
+  void prepare(const sparse_attn_call &call, std::span<const SymbolRange> ranges);
+
 private:
   /// The latest few distinct calls, which is what makes a repeated one cheap.
   class RecentCalls {
@@ -50,6 +55,16 @@ private:
     std::string remarks;
   };
 
+  /// The calls that some ranges stand for. On the CPU there is no device, and no plan.
+  struct PlannedRange {
+    ProblemRange problems;
+    CudaDevice *device = nullptr;
+    std::vector<Specialization> specializations = {};
+  };
+
+  PlannedRange plan(const sparse_attn_call &call, std::span<const SymbolRange> ranges);
+  const Variant &variantOf(const Specialization &specialization);
+  const LoadedKernels &kernelsOf(CudaDevice &device, const Plan &plan);
   void loadKernels(PreparedCall &prepared);
   const std::string &tensorName(size_t position) const;
 

@@ -43,9 +43,8 @@ struct FileCloser {
   void operator()(std::FILE *file) const { std::fclose(file); }
 };
 
-} // namespace
-
-std::string readFile(const std::filesystem::path &path, size_t maxBytes) {
+template <typename Limit>
+std::string readWithin(const std::filesystem::path &path, Limit maxBytesOf) {
   const std::unique_ptr<std::FILE, FileCloser> file(std::fopen(path.c_str(), "rbe"));
   if (!file)
     refuseFile("read", path, errno);
@@ -56,10 +55,20 @@ std::string readFile(const std::filesystem::path &path, size_t maxBytes) {
     if (std::ferror(file.get()) != 0)
       refuseFile("read", path, errno);
     content.append(buffer.data(), count);
-    if (content.size() > maxBytes)
+    if (const size_t maxBytes = maxBytesOf(content); content.size() > maxBytes)
       refuse("'{}' is larger than the limit of {} bytes", path.string(), maxBytes);
   }
   return content;
+}
+
+} // namespace
+
+std::string readFile(const std::filesystem::path &path, size_t maxBytes) {
+  return readWithin(path, [&](std::string_view) { return maxBytes; });
+}
+
+std::string readFile(const std::filesystem::path &path, size_t (*maxBytesOf)(std::string_view)) {
+  return readWithin(path, maxBytesOf);
 }
 
 void publishFile(const std::filesystem::path &path, std::string_view content) {

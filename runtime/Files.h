@@ -7,6 +7,8 @@
 namespace sparse_attn {
 
 std::string readFile(const std::filesystem::path &path, size_t maxBytes);
+/// For a limit that depends on how the file starts.
+std::string readFile(const std::filesystem::path &path, size_t (*maxBytesOf)(std::string_view));
 
 /// Writes beside `path` and renames, so that a reader sees all of the file or none of it. The file
 /// and any folders that this creates are private to the user.

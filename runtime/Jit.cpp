@@ -1,11 +1,14 @@
 #include "runtime/Jit.h"
 
 #include "runtime/Binding.h"
+#include "runtime/Container.h"
 #include "runtime/DiskCache.h"
 #include "runtime/Files.h"
 #include "runtime/Messages.h"
 #include "runtime/PlanJson.h"
 #include "runtime/PtxasLog.h"
+#include "support/KernelSource.h"
+#include "support/Parallel.h"
 
 #include <algorithm>
 #include <charconv>
@@ -16,9 +19,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using Clock = std::chrono::steady_clock;
-
-/// Enough of a key to tell entries apart by eye.
-std::string shortKey(const std::string &key) { return key.substr(0, 12); }
 
 /// Makes a program's text safe as part of a file name.
 std::string fileNamePart(std::string_view text) {
@@ -47,6 +47,61 @@ void dump(const Settings &settings, const fs::path &path, std::string_view conte
   tryWriting(settings.dumpFolder, [&] { publishFile(path, content); });
 }
 
+using CacheFile = std::pair<std::string_view, std::string_view>;
+
+/// Writes an entry, with `files` of these extensions and contents beside it, and evicts for it.
+void store(const Settings &settings, std::string_view kind, const EntryName &name,
+           std::vector<std::string_view> parts, std::initializer_list<CacheFile> files = {}) {
+  const fs::path &folder = settings.cacheFolder;
+  if (folder.empty())
+    return;
+  parts.insert(parts.begin(), name.description);
+  tryWriting(folder, [&] {
+    for (const auto &[extension, content] : files)
+      publishFile(entryPath(folder, kind, name.key, extension), content);
+    writeCacheEntry(entryPath(folder, kind, name.key), parts);
+  });
+  pruneCache(folder, settings.cacheBytes);
+}
+
+/// The entry's parts after its description, if there are `count` of them.
+std::optional<std::vector<std::string>> fetch(const Settings &settings, std::string_view kind,
+                                              const EntryName &name, size_t count) {
+  const fs::path path = entryPath(settings.cacheFolder, kind, name.key);
+  std::optional<std::vector<std::string>> parts =
+      settings.cacheFolder.empty() ? std::nullopt : readCacheEntry(path);
+  if (!parts || parts->size() != count + 1)
+    return std::nullopt;
+  markUsed(path);
+  parts->erase(parts->begin());
+  return parts;
+}
+
+/// If `compile` fails by the compiler's own fault, its input stays in the cache folder.
+template <typename Compile>
+auto leavingReproducer(const Settings &settings, const EntryName &name, CacheFile input,
+                       Compile compile) {
+  try {
+    return compile();
+  } catch (const Failure &failure) {
+    if (failure.kind() != ErrorKind::CompileFailed || settings.cacheFolder.empty())
+      throw;
+    const std::string report = name.description + "\n" + failure.what() + "\n";
+    store(settings, failureKind, name, {}, {input, {".log", report}});
+    const fs::path path = entryPath(settings.cacheFolder, failureKind, name.key, input.first);
+    if (std::error_code ignored; !fs::exists(path, ignored))
+      throw;
+    fail(failure.kind(), "{}\nThe input is kept as {}, and its options in the .log beside it.",
+         failure.what(), path.string());
+  }
+}
+
+[[noreturn]] void refuseToCompile(const std::string &what) {
+  throw CacheMiss(message("{} is in no bundle and not in the cache, and the cache-only mode "
+                          "forbids compiling it; `sparse-attn cache explain` says why",
+                          what));
+}
+
 /// Times one look-up, and reports it under SPARSE_ATTN_LOG.
 struct Lookup {
   Clock::time_point start = Clock::now();
@@ -55,26 +110,26 @@ struct Lookup {
   void log(std::string_view level, const std::string &key, const std::string &subject) const {
     const std::chrono::duration<double, std::milli> time = Clock::now() - start;
     printLine(
-        message("{} {}: {}, {:.1f} ms: {}", level, shortKey(key), outcome, time.count(), subject));
+        message("{} {}: {}, {:.1f} ms: {}", level, shortHash(key), outcome, time.count(), subject));
   }
 };
 
-std::optional<Plan> readPlan(const fs::path &path) {
-  const std::optional<std::vector<std::string>> parts = readCacheEntry(path);
-  if (!parts || parts->size() != 1)
-    return std::nullopt;
+std::optional<Plan> fetchPlan(const Settings &settings, const EntryName &name) {
+  const std::optional<std::vector<std::string>> parts = fetch(settings, planKind, name, 1);
   try {
-    return planFromJson(parts->front());
+    return parts ? std::optional(planFromJson(parts->front())) : std::nullopt;
   } catch (const Failure &) {
     return std::nullopt;
   }
 }
 
-std::optional<Binary> readBinary(const fs::path &path) {
-  std::optional<std::vector<std::string>> parts = readCacheEntry(path);
-  if (!parts || parts->size() != 3)
-    return std::nullopt;
-  return Binary{std::move((*parts)[0]), std::move((*parts)[1]), std::move((*parts)[2])};
+/// The title of the only kernel in `source`.
+std::string_view titleOf(std::string_view source) {
+  const size_t marker = source.find(kernelMarker);
+  if (marker == std::string_view::npos || marker != source.rfind(kernelMarker))
+    return "all kernels of a plan";
+  source.remove_prefix(marker + kernelMarker.size());
+  return source.substr(0, source.find('\n'));
 }
 
 std::vector<std::string> nvrtcOptionsOf(const Plan &plan, const Settings &settings) {
@@ -86,6 +141,11 @@ std::vector<std::string> nvrtcOptionsOf(const Plan &plan, const Settings &settin
     options.emplace_back("--fmad=false");
   options.insert(options.end(), settings.nvrtcOptions.begin(), settings.nvrtcOptions.end());
   return options;
+}
+
+/// Unlike a cubin's key in the cache, this needs no NVRTC.
+std::string bundledKeyOf(const Plan &plan, const std::string &source) {
+  return hashOf({{source, listOf(nvrtcOptionsOf(plan, {}), std::identity())}});
 }
 
 void logKernels(const Binary &binary) {
@@ -114,16 +174,55 @@ void checkArch(const std::string &arch) {
     fail(ErrorKind::Unsupported, "the architecture must be sm_80 or later, but is {}", arch);
 }
 
+std::vector<std::string> kernelSources(const Plan &plan) {
+  const std::string_view source = plan.source;
+  size_t begin = source.find(kernelMarker);
+  const std::string shared(source.substr(0, begin));
+  std::vector<std::string> sources;
+  for (const Plan::Stage &stage : plan.stages) {
+    for (size_t i = 0; i < stage.kernels.size(); ++i) {
+      // In a source without markers, everything is shared.
+      std::string &text = sources.emplace_back(shared);
+      if (begin == std::string_view::npos)
+        continue;
+      const size_t end = source.find(kernelMarker, begin + 1);
+      text += source.substr(begin, end - begin);
+      begin = end;
+    }
+  }
+  return sources;
+}
+
+EntryName Jit::planName(const ParsedProgram &program, const Specialization &specialization) const {
+  const std::string variant = toString(specialization);
+  return {hashOf({{toolchain.compilerIdentity, program.canonicalText, variant}}),
+          message("program: {}\nvariant: {}\ntext: {}\ncompiler: {}\n", program.signature.name,
+                  variant, shortHash(hashOf({{program.canonicalText}})),
+                  shortHash(toolchain.compilerIdentity))};
+}
+
+EntryName Jit::cubinName(const Plan &plan, const std::string &source,
+                         const Settings &settings) const {
+  const std::vector<std::string> options = nvrtcOptionsOf(plan, settings);
+  const std::string nvrtc = toolchain.nvrtcIdentity(), sourceHash = hashOf({{source}});
+  std::vector<std::string_view> keyParts{nvrtc, sourceHash};
+  keyParts.insert(keyParts.end(), options.begin(), options.end());
+  return {hashOf(keyParts),
+          message("kernel: {}\noptions: {}\nsource: {}\nnvrtc: {}\n", titleOf(source),
+                  listOf(options, std::identity()), shortHash(sourceHash), nvrtc)};
+}
+
 std::shared_ptr<const Plan> Jit::plan(const ParsedProgram &program,
                                       const Specialization &specialization,
                                       const Settings &settings) {
   checkArch(specialization.arch);
   Lookup lookup;
   const std::string variant = toString(specialization);
-  const std::string key = hashOf({{toolchain.compilerIdentity, program.canonicalText, variant}});
+  const EntryName name = planName(program, specialization);
+  const std::string &key = name.key;
 
   const fs::path dumpFolder =
-      settings.dumpFolder / (fileNamePart(program.signature.name) + "-" + shortKey(key));
+      settings.dumpFolder / (fileNamePart(program.signature.name) + "-" + shortHash(key));
   int stagesDumped = 0;
   StageObserver observer;
   if (!settings.dumpFolder.empty())
@@ -135,23 +234,24 @@ std::shared_ptr<const Plan> Jit::plan(const ParsedProgram &program,
   auto compile = [&] {
     compiled = true;
     ++counts.plansCompiled;
-    Plan plan = toolchain.compileProgram(program, specialization, observer);
+    Plan plan = leavingReproducer(settings, name, {".mlir", program.text}, [&] {
+      return toolchain.compileProgram(program, specialization, observer);
+    });
     plan.specialization = specialization;
     return plan;
   };
 
-  std::shared_ptr<const Plan> result = plans.get(key, [&] {
-    const bool onDisk = !settings.cacheFolder.empty();
-    const fs::path path = settings.cacheFolder / "plans" / (key + ".entry");
-    if (std::optional<Plan> stored = onDisk ? readPlan(path) : std::nullopt) {
+  std::shared_ptr<const Plan> result = knownPlans.get(key, [&] {
+    if (std::optional<Plan> stored = fetchPlan(settings, name)) {
       ++counts.plansRead;
       lookup.outcome = "hit on disk";
       return std::make_shared<const Plan>(std::move(*stored));
     }
+    if (settings.cacheOnly)
+      refuseToCompile(message("the variant of {} for {}", program.signature.name, variant));
     lookup.outcome = "miss, compiled";
     auto plan = std::make_shared<const Plan>(compile());
-    if (onDisk)
-      tryWriting(settings.cacheFolder, [&] { writeCacheEntry(path, {{planToJson(*plan)}}); });
+    store(settings, planKind, name, {planToJson(*plan)});
     return plan;
   });
 
@@ -175,47 +275,137 @@ std::shared_ptr<const Plan> Jit::plan(const ParsedProgram &program,
   return result;
 }
 
-std::shared_ptr<const Binary> Jit::binary(const Plan &plan, const Settings &settings) {
+std::shared_ptr<const Binary> Jit::binaryOf(const Unit &unit, const Settings &settings) {
+  const Plan &plan = *unit.plan;
   checkArch(plan.specialization.arch);
   Lookup lookup;
   const std::vector<std::string> options = nvrtcOptionsOf(plan, settings);
-  const std::string nvrtc = toolchain.nvrtcIdentity();
-  std::vector<std::string_view> keyParts{nvrtc, plan.source};
-  keyParts.insert(keyParts.end(), options.begin(), options.end());
-  const std::string key = hashOf(keyParts);
+  const EntryName name = cubinName(plan, unit.source, settings);
 
-  std::shared_ptr<const Binary> result = binaries.get(key, [&] {
-    const bool onDisk = !settings.cacheFolder.empty();
-    const fs::path folder = settings.cacheFolder / "cubins";
-    const fs::path path = folder / (key + ".entry");
-    if (std::optional<Binary> stored = onDisk ? readBinary(path) : std::nullopt) {
+  std::shared_ptr<const Binary> result = knownBinaries.get(name.key, [&] {
+    if (std::optional<std::vector<std::string>> parts = fetch(settings, cubinKind, name, 3)) {
       ++counts.cubinsRead;
       lookup.outcome = "hit on disk";
-      return std::make_shared<const Binary>(std::move(*stored));
+      return std::make_shared<const Binary>(
+          Binary{std::move((*parts)[0]), std::move((*parts)[1]), std::move((*parts)[2])});
     }
+    if (settings.cacheOnly)
+      refuseToCompile(
+          message("the cubin of '{}' for {}", titleOf(unit.source), toString(plan.specialization)));
     ++counts.cubinsCompiled;
     lookup.outcome = "miss, compiled";
-    auto binary = std::make_shared<const Binary>(toolchain.compileSource(plan.source, options));
-    if (onDisk)
-      tryWriting(settings.cacheFolder, [&] {
-        publishFile(folder / (key + ".cu"), plan.source);
-        writeCacheEntry(path, {{binary->cubin, binary->ptx, binary->log}});
-      });
+    const CacheFile source{".cu", unit.source};
+    auto binary = std::make_shared<const Binary>(leavingReproducer(
+        settings, name, source, [&] { return toolchain.compileSource(unit.source, options); }));
+    store(settings, cubinKind, name, {binary->cubin, binary->ptx, binary->log}, {source});
     return binary;
   });
 
   if (settings.log) {
-    lookup.log("cubin", key, nvrtc + ", " + listOf(options, std::identity()));
+    lookup.log("cubin", name.key,
+               toolchain.nvrtcIdentity() + ", " + listOf(options, std::identity()));
     logKernels(*result);
   }
   if (!settings.dumpFolder.empty()) {
-    const fs::path folder = dumpFolderOf(plan, settings.dumpFolder / ("kernels-" + shortKey(key)));
+    const fs::path folder =
+        dumpFolderOf(plan, settings.dumpFolder / ("kernels-" + shortHash(hashOf({{plan.source}}))));
     dump(settings, folder / "kernels.cu", plan.source);
-    dump(settings, folder / "kernels.ptx", result->ptx);
-    dump(settings, folder / "kernels.cubin", result->cubin);
-    dump(settings, folder / "ptxas.log", result->log);
+    dump(settings, folder / (unit.stem + ".ptx"), result->ptx);
+    dump(settings, folder / (unit.stem + ".cubin"), result->cubin);
+    dump(settings, folder / (unit.stem + ".log"), result->log);
   }
   return result;
+}
+
+std::vector<Binaries> Jit::binariesOf(std::span<const Plan *const> all, const Settings &settings) {
+  std::vector<Binaries> results(all.size());
+  std::vector<std::pair<Unit, std::shared_ptr<const Binary> *>> missing;
+  for (size_t i = 0; i < all.size(); ++i) {
+    std::vector<std::string> sources = kernelSources(*all[i]);
+    results[i].resize(sources.size());
+    for (size_t k = 0; k < sources.size(); ++k) {
+      Unit unit{all[i], std::move(sources[k]), message("kernel-{}", k)};
+      results[i][k] = findBundled(unit);
+      if (!results[i][k])
+        missing.emplace_back(std::move(unit), &results[i][k]);
+    }
+  }
+
+  // The longest first. Repeats go last, since they would only keep a core waiting.
+  std::ranges::sort(missing, std::greater(),
+                    [](const auto &item) { return item.first.source.size(); });
+  std::set<std::string> seen;
+  std::vector<size_t> order, repeats;
+  for (size_t i = 0; i < missing.size(); ++i)
+    (seen.insert(missing[i].first.source).second ? order : repeats).push_back(i);
+  order.insert(order.end(), repeats.begin(), repeats.end());
+  onAllCores(std::ssize(order), [&](WorkQueue &queue) {
+    while (const std::optional<int64_t> item = queue.next()) {
+      const auto &[unit, result] = missing[order[*item]];
+      *result = binaryOf(unit, settings);
+    }
+  });
+  return results;
+}
+
+Binaries Jit::binaries(const Plan &plan, const Settings &settings) {
+  return binariesOf({{&plan}}, settings).front();
+}
+
+std::shared_ptr<const Binary> Jit::binary(const Plan &plan, const Settings &settings) {
+  return binaryOf({&plan, plan.source, "kernels"}, settings);
+}
+
+std::vector<std::shared_ptr<const Plan>> Jit::plans(const ParsedProgram &program,
+                                                    std::span<const Specialization> variants,
+                                                    const Settings &settings) {
+  std::vector<std::shared_ptr<const Plan>> results(variants.size());
+  onAllCores(std::ssize(variants), [&](WorkQueue &queue) {
+    while (const std::optional<int64_t> item = queue.next())
+      results[*item] = plan(program, variants[*item], settings);
+  });
+  return results;
+}
+
+std::vector<CompiledVariant> Jit::compile(const ParsedProgram &program,
+                                          std::span<const Specialization> variants,
+                                          const Settings &settings) {
+  std::vector<CompiledVariant> results;
+  std::vector<const Plan *> all;
+  for (const std::shared_ptr<const Plan> &made : plans(program, variants, settings)) {
+    results.push_back({planName(program, made->specialization).key, made, {}});
+    all.push_back(made.get());
+  }
+  std::vector<Binaries> made = binariesOf(all, settings);
+  for (size_t i = 0; i < results.size(); ++i)
+    results[i].binaries = std::move(made[i]);
+  return results;
+}
+
+void Jit::add(const Bundle &bundle) {
+  for (const CompiledVariant &variant : bundle.variants) {
+    const std::vector<std::string> sources = kernelSources(*variant.plan);
+    for (size_t k = 0; k < sources.size(); ++k) {
+      const std::string key = bundledKeyOf(*variant.plan, sources[k]);
+      const std::scoped_lock lock(bundleMutex);
+      bundledBinaries.try_emplace(key, variant.binaries.at(k));
+    }
+    knownPlans.get(variant.key, [&] { return variant.plan; });
+  }
+}
+
+bool Jit::hasBundles() const {
+  const std::scoped_lock lock(bundleMutex);
+  return !bundledBinaries.empty();
+}
+
+std::shared_ptr<const Binary> Jit::findBundled(const Unit &unit) const {
+  if (!hasBundles())
+    return nullptr;
+  const std::string key = bundledKeyOf(*unit.plan, unit.source);
+  const std::scoped_lock lock(bundleMutex);
+  const auto found = bundledBinaries.find(key);
+  return found == bundledBinaries.end() ? nullptr : found->second;
 }
 
 fs::path Jit::dumpFolderOf(const Plan &plan, const fs::path &proposal) {

@@ -1,6 +1,7 @@
 #include "runtime/Programs.h"
 
 #include "runtime/Files.h"
+#include "runtime/Jit.h"
 #include "runtime/Messages.h"
 
 #include <algorithm>
@@ -36,8 +37,18 @@ ParsedProgram loadBuiltinProgram(std::string_view name) {
   return parseProgram(std::string(program->text), std::string(name) + ".mlir");
 }
 
+ParsedProgram loadBundle(std::string_view content, const std::string &name) {
+  const Bundle bundle = readBundle(content, name, compilerIdentity());
+  ParsedProgram program = parseProgram(bundle.programText, name);
+  Jit::global().add(bundle);
+  return program;
+}
+
 ParsedProgram loadProgramFile(const std::string &path) {
-  return parseProgram(readFile(path, maxProgramBytes), path);
+  std::string content = readFile(path, [](std::string_view start) {
+    return isBundle(start) ? maxBundleBytes : maxProgramBytes;
+  });
+  return isBundle(content) ? loadBundle(content, path) : parseProgram(std::move(content), path);
 }
 
 ParsedProgram loadProgram(const std::string &nameOrPath) {

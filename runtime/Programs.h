@@ -14,6 +14,9 @@ struct BuiltinProgram {
 std::span<const BuiltinProgram> builtinPrograms();
 
 ParsedProgram loadBuiltinProgram(std::string_view name);
+/// Also gives the bundle's kernels to the process's cache.
+ParsedProgram loadBundle(std::string_view content, const std::string &name);
+/// IR, or a bundle.
 ParsedProgram loadProgramFile(const std::string &path);
 /// A built-in program if there is one of this name, else a file.
 ParsedProgram loadProgram(const std::string &nameOrPath);

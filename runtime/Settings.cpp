@@ -1,6 +1,11 @@
 #include "runtime/Settings.h"
 
+#include "runtime/Messages.h"
+
+#include <atomic>
+#include <charconv>
 #include <cstdlib>
+#include <optional>
 #include <sstream>
 
 namespace sparse_attn {
@@ -15,7 +20,31 @@ std::filesystem::path defaultCacheFolder() {
   return home.is_absolute() ? home / ".cache" / "sparse-attn" : std::filesystem::path();
 }
 
+bool isSet(const char *variable) {
+  const std::string value = environmentVariable(variable);
+  return !value.empty() && value != "0";
+}
+
+std::atomic<std::optional<bool>> cacheOnlyOverride;
+
+bool resolveCacheOnly(std::optional<bool> chosen) {
+  return chosen ? *chosen : isSet("SPARSE_ATTN_CACHE_ONLY");
+}
+
 } // namespace
+
+bool setCacheOnly(bool cacheOnly) {
+  return resolveCacheOnly(cacheOnlyOverride.exchange(cacheOnly));
+}
+
+uintmax_t parseMebibytes(std::string_view text, std::string_view what) {
+  uint32_t count = 0;
+  const char *end = text.data() + text.size();
+  if (const auto parsed = std::from_chars(text.data(), end, count);
+      parsed.ec != std::errc() || parsed.ptr != end)
+    refuse("{} must be a whole number of MiB below 2^32, but is '{}'", what, text);
+  return uintmax_t{count} << 20;
+}
 
 std::string environmentVariable(const char *name) {
   const char *value = std::getenv(name); // NOLINT(concurrency-mt-unsafe)
@@ -31,8 +60,10 @@ Settings Settings::fromEnvironment() {
   std::istringstream options(environmentVariable("SPARSE_ATTN_NVRTC_OPTIONS"));
   for (std::string option; options >> option;)
     settings.nvrtcOptions.push_back(option);
-  const std::string log = environmentVariable("SPARSE_ATTN_LOG");
-  settings.log = !log.empty() && log != "0";
+  settings.log = isSet("SPARSE_ATTN_LOG");
+  settings.cacheOnly = resolveCacheOnly(cacheOnlyOverride.load());
+  if (const std::string size = environmentVariable("SPARSE_ATTN_CACHE_MIB"); !size.empty())
+    settings.cacheBytes = parseMebibytes(size, "SPARSE_ATTN_CACHE_MIB");
   return settings;
 }
 

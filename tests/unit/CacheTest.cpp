@@ -215,7 +215,7 @@ TEST_CASE_METHOD(FakeToolchain, "A warm cache still dumps every stage", "[cache]
   const fs::path dump = filesEndingIn("00-tile.mlir").at(0).parent_path();
   CHECK(dump.parent_path() == settings.dumpFolder);
   CHECK(contentOf(dump / "00-tile.mlir") == "the IR");
-  for (const char *name : {"plan.json", "kernels.cu", "kernels.ptx", "ptxas.log"})
+  for (const char *name : {"plan.json", "kernels.cu", "kernels.ptx", "kernels.log"})
     CHECK(fs::exists(dump / name));
 }
 

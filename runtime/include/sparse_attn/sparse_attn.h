@@ -29,7 +29,8 @@ enum {
   SPARSE_ATTN_COMPILE_FAILED = 5,
   SPARSE_ATTN_DEVICE_FAILED = 6,
   SPARSE_ATTN_OUT_OF_MEMORY = 7, /* Of the host. */
-  SPARSE_ATTN_INTERNAL = 8
+  SPARSE_ATTN_INTERNAL = 8,
+  SPARSE_ATTN_CACHE_MISS = 9 /* See sparse_attn_set_cache_only(). */
 };
 
 typedef int32_t sparse_attn_dtype;
@@ -63,10 +64,15 @@ typedef struct sparse_attn_program sparse_attn_program;
 SPARSE_ATTN_API sparse_attn_status sparse_attn_program_from_text(const char *text, size_t length,
                                                                  const char *file_name,
                                                                  sparse_attn_program **program);
+/* The file holds IR, or is a bundle. */
 SPARSE_ATTN_API sparse_attn_status sparse_attn_program_from_file(const char *path,
                                                                  sparse_attn_program **program);
 SPARSE_ATTN_API sparse_attn_status sparse_attn_program_from_builtin(const char *name,
                                                                     sparse_attn_program **program);
+/* What `sparse-attn compile --emit bundle` of this version of the library wrote. Its kernels then
+ * serve the whole process, without NVRTC. A bundle is code: load only one that you trust. */
+SPARSE_ATTN_API sparse_attn_status sparse_attn_program_from_bundle(const void *data, size_t bytes,
+                                                                   sparse_attn_program **program);
 /* Accepts NULL. Kernels that are running, or captured in a CUDA graph, stay valid. */
 SPARSE_ATTN_API void sparse_attn_program_destroy(sparse_attn_program *program);
 
@@ -191,13 +197,43 @@ SPARSE_ATTN_API sparse_attn_status sparse_attn_remarks(const sparse_attn_program
 SPARSE_ATTN_API sparse_attn_status sparse_attn_run(const sparse_attn_program *program,
                                                    const sparse_attn_call *call);
 
+/* ---- Preparing for many calls ---- */
+
+/* The values, `min` to `max`, that a dimension or an integer parameter may take. */
+typedef struct sparse_attn_range {
+  const char *name;
+  int64_t min;
+  int64_t max;
+} sparse_attn_range;
+
+/* These two stand for all valid calls that differ from `call` only in what `ranges` names, which
+ * may be nothing. In those a contiguous tensor stays contiguous, and any other keeps its strides.
+ * The largest must be valid. Tensors are given as for sparse_attn_prepare(). */
+
+/* Succeeds if the call's device supports all these calls, and then gives a size of workspace that
+ * is enough for each. It needs no NVRTC, and loads no kernel. */
+SPARSE_ATTN_API sparse_attn_status sparse_attn_query(const sparse_attn_program *program,
+                                                     const sparse_attn_call *call,
+                                                     const sparse_attn_range *ranges,
+                                                     size_t num_ranges, size_t *workspace_bytes);
+/* Compiles, on all cores, and loads every kernel that these calls need. */
+SPARSE_ATTN_API sparse_attn_status sparse_attn_prepare_ranges(const sparse_attn_program *program,
+                                                              const sparse_attn_call *call,
+                                                              const sparse_attn_range *ranges,
+                                                              size_t num_ranges);
+
+/* While this is not 0, nothing in the process compiles: a call whose kernels are in no bundle and
+ * in no cache fails with SPARSE_ATTN_CACHE_MISS. Gives the setting until now, which at first is
+ * that of the variable SPARSE_ATTN_CACHE_ONLY. */
+SPARSE_ATTN_API int32_t sparse_attn_set_cache_only(int32_t cache_only);
+
 /* ---- Counters ---- */
 
 typedef int32_t sparse_attn_counter;
 enum {
   SPARSE_ATTN_PLANS_COMPILED = 0,  /* Runs of the compiler's passes. */
   SPARSE_ATTN_PLANS_READ = 1,      /* Plans found in the disk cache. */
-  SPARSE_ATTN_CUBINS_COMPILED = 2, /* Runs of NVRTC. */
+  SPARSE_ATTN_CUBINS_COMPILED = 2, /* Runs of NVRTC: one for each kernel. */
   SPARSE_ATTN_CUBINS_READ = 3      /* Cubins found in the disk cache. */
 };
 

@@ -25,6 +25,11 @@ private:
 
 using Tensor = sparse_attn_tensor;
 using Parameter = sparse_attn_parameter;
+using Range = sparse_attn_range;
+
+inline bool setCacheOnly(bool cacheOnly) {
+  return sparse_attn_set_cache_only(cacheOnly ? 1 : 0) != 0;
+}
 
 struct DeviceId {
   sparse_attn_device_type type;
@@ -91,6 +96,12 @@ public:
     return Program(handle);
   }
 
+  static Program fromBundle(std::string_view content) {
+    sparse_attn_program *handle = nullptr;
+    check(sparse_attn_program_from_bundle(content.data(), content.size(), &handle));
+    return Program(handle);
+  }
+
   static std::vector<std::string> builtinNames() {
     std::vector<std::string> names;
     while (const char *name = sparse_attn_builtin_name(names.size()))
@@ -110,6 +121,19 @@ public:
   void prepare(const Call &call) const {
     const sparse_attn_call plain = toPlain(call);
     check(sparse_attn_prepare(get(), &plain));
+  }
+
+  void prepare(const Call &call, const std::vector<Range> &ranges) const {
+    const sparse_attn_call plain = toPlain(call);
+    check(sparse_attn_prepare_ranges(get(), &plain, ranges.data(), ranges.size()));
+  }
+
+  /// Gives the size of the workspace.
+  size_t query(const Call &call, const std::vector<Range> &ranges = {}) const {
+    const sparse_attn_call plain = toPlain(call);
+    size_t bytes = 0;
+    check(sparse_attn_query(get(), &plain, ranges.data(), ranges.size(), &bytes));
+    return bytes;
   }
 
   size_t workspaceSize(const Call &call) const {
