@@ -11,6 +11,7 @@ public:
       : input(rows.slotOf(op.getInput())), result(rows.slotOf(op.getResult())),
         cosines(rows.environment().whole(op.getCos())),
         sines(rows.environment().whole(op.getSin())),
+        ids(op.getPositions() ? &rows.environment().whole(op.getPositions()) : nullptr),
         firstPosition(rows.environment().integer(ir::positionsOf(op).first)),
         step(rows.environment().integer(ir::positionsOf(op).step)),
         channel(rows.environment().integer(op.getChannel().value_or(0))),
@@ -27,8 +28,11 @@ public:
     if (!slack.empty())
       llvm::copy(values[slackOf(input)], slack.begin());
 
-    int64_t position = std::max<int64_t>(firstPosition + step * row.query, 0);
-    int64_t pairs = cosines.size(1);
+    double id = ids ? ids->at({row.batch, row.query})
+                    : double(std::max<int64_t>(firstPosition + step * row.query, 0));
+    bool inTables = id >= 0 && id < double(cosines.size(0));
+    int64_t position = inTables ? int64_t(id) : 0;
+    int64_t pairs = inTables ? cosines.size(1) : 0;
     for (int64_t pair = 0; pair < pairs; ++pair) {
       double cosine = cosines.at({position, pair});
       double sine = sign * sines.at({position, pair});
@@ -53,6 +57,7 @@ private:
   Slot input, result;
   const Tensor &cosines;
   const Tensor &sines;
+  const Tensor *ids;
   int64_t firstPosition, step, channel, width;
   double sign;
   bool interleaved;

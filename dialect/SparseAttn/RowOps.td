@@ -82,27 +82,33 @@ def SparseAttn_RopeOp : SparseAttn_BodyOp<"rope"> {
     %y = rope interleaved %x cos(%cos) sin(%sin) channel(D - 64) offset(0) inverse
     ```
 
-    The input is `float`[B,N,D] or [B,N,G,D]. The tables are `f32`[positions, R]. The 2R channels
-    from `channel` on, by default 0, form R pairs: (2i, 2i + 1) if `interleaved`, and (i, R + i) if
-    `half_split`. The other channels are copied. R and `channel` are compiled in.
+    The input is `float`[B,N,D] or [B,N,G,D]. The tables are [positions, R], `f32` or `float`. The
+    2R channels from `channel` on, by default 0, form R pairs: (2i, 2i + 1) if `interleaved`, and
+    (i, R + i) if `half_split`. The other channels are copied. R and `channel` are compiled in.
 
         (a, b) -> (a * cos[n, i] - b * sin[n, i], b * cos[n, i] + a * sin[n, i])
 
     `inverse` negates the sine. n is `offset`, by default 0, plus the row's position: t for a query,
-    s for a key, and `r * p` for pool p of stride r. A negative n reads row 0.
+    s for a key, and `r * p` for pool p of stride r. A negative n reads row 0. The tables must
+    hold every n, unless the op is `lenient`, which copies a row whose n lies past them.
+
+    With `positions(%ids)`, `i32`[B,N] or `i64`[B,N], n is the row's id instead, and a row whose id
+    lies outside the tables is copied.
 
     `tokens(N)` and `stride(r)` are internal. In a backward program, one of them says that the rows
     are the queries of N tokens, or keys of the stride r.
   }];
   let arguments = (ins SparseAttn_RopeKind:$kind, SparseAttn_Tensor:$input, SparseAttn_Tensor:$cos,
-                       SparseAttn_Tensor:$sin, OptionalAttr<SparseAttn_ExprAttr>:$channel,
+                       SparseAttn_Tensor:$sin, Optional<SparseAttn_Tensor>:$positions,
+                       OptionalAttr<SparseAttn_ExprAttr>:$channel,
                        OptionalAttr<SparseAttn_ExprAttr>:$offset, UnitAttr:$inverse,
-                       OptionalAttr<SparseAttn_ExprAttr>:$tokens,
+                       UnitAttr:$lenient, OptionalAttr<SparseAttn_ExprAttr>:$tokens,
                        OptionalAttr<SparseAttn_ExprAttr>:$stride);
   let results = (outs Fresh<SparseAttn_Tensor>:$result);
   let assemblyFormat = [{
     $kind $input `cos` `(` $cos `)` `sin` `(` $sin `)`
     oilist(`channel` `(` custom<Expr>($channel) `)` | `offset` `(` custom<Expr>($offset) `)`
+           | `positions` `(` $positions `)` | `lenient` $lenient
            | `inverse` $inverse | `tokens` `(` custom<Expr>($tokens) `)`
            | `stride` `(` custom<Expr>($stride) `)`) attr-dict
   }];

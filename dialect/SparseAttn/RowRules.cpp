@@ -107,8 +107,8 @@ void ShapeRules::check(RmsNormOp op) {
 void ShapeRules::check(RopeOp op) {
   builder.preferVectorised(op.getResult());
   if (!checkRowInput(op.getInput(), tensorInfo(op.getInput())) ||
-      !expect(op.getCos(), "cos", {"f32"}, {"[positions, pairs]"}) ||
-      !expect(op.getSin(), "sin", {"f32"}, {"[positions, pairs]"}))
+      !expect(op.getCos(), "cos", {"f32", "float"}, {"[positions, pairs]"}) ||
+      !expect(op.getSin(), "sin", {"f32", "float"}, {"[positions, pairs]"}))
     return;
   const Operand input(op.getInput(), "input"), cos(op.getCos(), "cos"), sin(op.getSin(), "sin");
   match("the positions", sin, 0, cos, 0);
@@ -126,11 +126,22 @@ void ShapeRules::check(RopeOp op) {
   builder.checkInteger(op.getTokens().value_or(0), "the tokens");
   checkExtent(op.getTokens().value_or(0), "the tokens");
 
-  const RopePositions positions = positionsOf(op);
-  const Expr last = max(positions.first + positions.step * (input.shape[1] - 1), 0);
-  builder.require(max(less(last, cos.shape[0]), less(input.shape[1], 1)),
-                  "the positions of " + cos.name + " (" + cos.shape[0].str() +
-                      ") must exceed the last position of " + input.name + " (" + last.str() + ")");
+  if (op.getPositions()) {
+    if (op.getOffset())
+      builder.error("takes positions or an offset, but not both");
+    if (!expect(op.getPositions(), "positions", {"i32", "i64"}, {"[B, N]"}))
+      return;
+    const Operand ids(op.getPositions(), "positions");
+    match("the batch size", ids, 0, input, 0);
+    match("the length", ids, 1, input, 1);
+  } else if (!op.getLenient()) {
+    const RopePositions positions = positionsOf(op);
+    const Expr last = max(positions.first + positions.step * (input.shape[1] - 1), 0);
+    builder.require(max(less(last, cos.shape[0]), less(input.shape[1], 1)),
+                    "the positions of " + cos.name + " (" + cos.shape[0].str() +
+                        ") must exceed the last position of " + input.name + " (" + last.str() +
+                        ")");
+  }
   builder.preferVectorised(op.getCos());
   builder.preferVectorised(op.getSin());
   builder.hint(op.getCos(), Content::RotaryCos);

@@ -25,6 +25,21 @@ Val neighbour(const Row &row, ArrayRef<Val> values, int64_t step, int64_t i, int
   return row.b.make<ShuffleOp>(sent, firstLane + (row.lane + shift) % layout.lanes);
 }
 
+/// The row of the tables for this row, and whether they have it.
+std::pair<Val, Val> positionOf(const Row &row, ir::RopeOp rope) {
+  Builder &b = row.b;
+  auto rows = [&] { return b.scalar(ir::tensorInfo(rope.getCos()).shape[0]); };
+  if (Value ids = rope.getPositions()) {
+    Value tensor = importTensor(b, ids);
+    bool wide = cast<MemRefType>(tensor.getType()).getElementType().isInteger(64);
+    Val id = b.read(tensor, {row.index[0], row.index[1]}, wide ? b.i64(-1) : b.i32(-1));
+    return {wide ? id.word() : id, within(id, wide ? rows().wide() : rows())};
+  }
+  ir::RopePositions positions = ir::positionsOf(rope);
+  Val position = maximum(row.index[1] * b.scalar(positions.step) + b.scalar(positions.first), 0);
+  return {position, rope.getLenient() ? position < rows() : b.i1(true)};
+}
+
 /// Rounds as IEEE division does, if nothing is subnormal: one Newton step makes the reciprocal
 /// good enough for one correction by the exact remainder. The hardware's own sequence is the same,
 /// but would redo the reciprocal for each dividend.
@@ -88,8 +103,7 @@ Vals ropeRow(const Row &row, ir::RopeOp rope, Vals values) {
   Builder &b = row.b;
   const RowLayout &layout = row.layout;
   Rotation rotation(rope);
-  ir::RopePositions positions = ir::positionsOf(rope);
-  Val position = maximum(row.index[1] * b.scalar(positions.step) + b.scalar(positions.first), 0);
+  auto [position, inTables] = positionOf(row, rope);
   // A partner is read from registers, never from memory, which its owner may have overwritten.
   bool holdsPairs = rotation.interleaved && layout.vector > 1;
   int64_t distance = rotation.interleaved ? 1 : rotation.pairs / layout.vector;
@@ -99,7 +113,7 @@ Vals ropeRow(const Row &row, ir::RopeOp rope, Vals values) {
   for (int64_t step = (rotation.first - layout.first) / span;
        layout.first + step * span < rotation.end(); ++step) {
     Val offset = row.channel(step) - rotation.first;
-    Val turns = within(offset, 2 * rotation.pairs);
+    Val turns = within(offset, 2 * rotation.pairs) & inTables;
     Val isSecond = rotation.interleaved ? differs(offset & 1, 0) : offset >= rotation.pairs;
     Val pair =
         rotation.interleaved ? offset >> 1 : select(isSecond, offset - rotation.pairs, offset);
