@@ -7,6 +7,7 @@ add_library(sparse_attn_codegen STATIC
   Distribute/Box.cpp Distribute/Control.cpp Distribute/Distribute.cpp Distribute/GlobalAccess.cpp
   Distribute/Products.cpp Distribute/RegisterTiles.cpp Distribute/SharedAccess.cpp
   Distribute/Synchronisation.cpp Distribute/Store.cpp Distribute/Thread.cpp Distribute/Words.cpp)
+target_sources(sparse_attn_codegen PRIVATE Distribute/Unpack.cpp)
 add_dependencies(sparse_attn_codegen sparse_attn_codegen_gen)
 target_link_libraries(sparse_attn_codegen PUBLIC sparse_attn_tile PRIVATE fmt::fmt-header-only)
 use_mlir(sparse_attn_codegen)

@@ -1,4 +1,5 @@
 #include "compiler/Passes.h"
+#include "dialect/SparseAttn/KeySplitting.h"
 #include "dialect/SparseAttn/Selections.h"
 #include "dialect/SparseAttn/Shapes.h"
 #include "support/Error.h"
@@ -96,6 +97,11 @@ void apply(ir::ProgramOp program, const Specialization &specialization) {
     attend.setAlsoMaskedTiles(sources.size() > 1 &&
                               masksTiles(ir::maskedTilesBucket(attend, sources.back())));
   }
+  // The number of pieces depends on the batch.
+  for (auto attend : program.getOps<ir::AttendOp>())
+    if (!specialization.deterministic && isSet(ir::splitKeysBucket(attend)))
+      attend->setAttr(ir::splitKeysAttrName,
+                      ir::ExprAttr::get(program.getContext(), ir::expectedKeys(attend)));
   program.setSpecializedAttr(ir::SpecializationAttr::from(program.getContext(), specialization));
 
   IRRewriter rewriter(program.getContext());

@@ -1,5 +1,6 @@
 // Into and out of shared memory.
 #include "codegen/Distribute/Box.h"
+#include "codegen/Distribute/Unpack.h"
 
 using namespace mlir;
 
@@ -158,8 +159,8 @@ void putMatrix(Thread &t, Value tile, Value buffer) {
 }
 
 bool lowerSharedAccess(Thread &t, Operation *op) {
-  return dispatch<CopyOp, PutOp, GetOp, PublishOp, AllocOp, ViewOp>(
-      op, [&](auto typed) { lower(t, typed); });
+  return lowerUnpack(t, op) || dispatch<CopyOp, PutOp, GetOp, PublishOp, AllocOp, ViewOp>(
+                                   op, [&](auto typed) { lower(t, typed); });
 }
 
 } // namespace sparse_attn::tile

@@ -147,6 +147,10 @@ private:
   Access gateStart;
 };
 
+void storeRows(Thread &t, StoreOp op) {
+  t.unrolled(2, [&](Val half) { RowStore(t, op, half).build(); });
+}
+
 /// One lane of the first quad that holds a row writes it.
 void storeColumn(Thread &t, StoreOp op, Val half) {
   Box box(t, op, /*hasColumns=*/false);
@@ -169,8 +173,10 @@ bool lowerStore(Thread &t, Operation *op) {
       storeByTma(t, store);
     else if (shapeOf(store.getValue()).columns == 1)
       t.unrolled(2, [&](Val half) { storeColumn(t, store, half); });
+    else if (store.getLimit())
+      t.when(t[store.getLimit()] > 0, [&] { storeRows(t, store); });
     else
-      t.unrolled(2, [&](Val half) { RowStore(t, store, half).build(); });
+      storeRows(t, store);
   });
 }
 

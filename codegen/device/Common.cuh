@@ -241,6 +241,16 @@ template <> DEVICE int32_t pack<e4m3>(float low, float high) {
 template <> DEVICE float widen<e4m3>(int32_t bits) {
   return (bits & 0x7f) == 0x7f ? __int_as_float(0x7fffffff) : 256 * widen<f16>((bits & 0x80) << 8 | (bits & 0x7f) << 7);
 }
+// Each of the selector's four digits names a byte of `word`; with 8 added, its sign fills the byte.
+DEVICE int32_t permute_bytes(int32_t word, int32_t selector) {
+  asm("prmt.b32 %0, %0, 0, %1;" : "+r"(word) : "r"(selector));
+  return word;
+}
+// Rounds once, and keeps subnormals.
+DEVICE int32_t fma_bf16_pairs(int32_t a, int32_t b, int32_t addend) {
+  asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(addend));
+  return a;
+}
 // Toward zero. Saturates, and NaN gives 0.
 DEVICE int32_t float_to_int(float value) { return __float2int_rz(value); }
 DEVICE float maximum_or_nan(float a, float b) {

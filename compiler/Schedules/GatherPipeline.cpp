@@ -63,6 +63,12 @@ private:
   Value finalBuffer(size_t i) { return b.view(finals, b.i32(static_cast<int64_t>(i))); }
   Val steps(Slicer &item) { return b.uniform(item(a.loop.getUpperBound())); }
 
+  void emitStores(Slicer &item, bool ofColumns) {
+    for (StoreOp store : a.stores)
+      if ((shapeOf(store.getValue()).columns == 1) == ofColumns)
+        item.emit(store);
+  }
+
   /// `copy` takes the buffers, their ring, the slot and the first column. With no side columns,
   /// the side ring still says when the weights' buffer is free.
   void send(function_ref<void(Value, Value, Value, int64_t)> copy) {
@@ -172,8 +178,7 @@ private:
       b.add<PutOp>(item(column), finalBuffer(i));
     b.add<FenceOp>();
     b.add<SignalOp>(weightsReady, last[0]);
-    for (StoreOp store : ArrayRef(a.stores).drop_front())
-      item.emit(store);
+    emitStores(item, /*ofColumns=*/true);
   }
 
   void accumulate(Slicer &item) {
@@ -212,7 +217,7 @@ private:
     Values last(ArrayRef<Val>(b.loop(b.i32(0), count, b.i32(1), initial, oneStep)));
     b.comment("Results");
     item.bind(a.loop.getResult(0), last.pop_back_val()).bind(finalFactors, last);
-    item.emit(a.stores.front());
+    emitStores(item, /*ofColumns=*/false);
   }
 
   AttentionLoop &a;

@@ -49,6 +49,7 @@ public:
     turns = Turns(b, groups);
     StoreOp output = a.stores.front();
     if (schedule.getStagedOutput() && !output.getKeep() && !output.getGate() &&
+        !output.getLimit() &&
         output.getTensor().getDefiningOp<TensorOp>().getStrides() == Strides::Vectorised)
       staging = b.alloc(1, shapeOf(output.getValue()));
 

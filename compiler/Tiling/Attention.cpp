@@ -36,7 +36,7 @@ public:
       : b(b), problem(problem), attend(problem.attend), schedule(schedule), item(item),
         rows(schedule.getRows()) {}
 
-  void build(const Traversal &traversal) {
+  void build(const Traversal &traversal, const std::optional<Piece> &piece) {
     if (schedule.getDepth() >= problem.depth)
       queries = loadQueries(b.i32(0));
     // The reference point starts finite, so that a row with no key yet makes no NaN.
@@ -45,7 +45,8 @@ public:
     Vals last = b.loop(b.i32(0), traversal.steps, b.i32(1), initial, [&](Val step, Vals state) {
       return accumulate(traversal.tileAt(step), state[0], state[1], state[2]);
     });
-    buildEpilogue(problem, schedule, item, {last[0], last[1], inNaturalUnits() ? 1 : ln2, last[2]});
+    buildEpilogue(problem, schedule, item, {last[0], last[1], inNaturalUnits() ? 1 : ln2, last[2]},
+                  piece);
   }
 
 private:
@@ -153,21 +154,31 @@ void buildAttention(Builder &b, ir::AttendOp attend, ScheduleAttr schedule) {
     blockList.emplace(problem, schedule);
   WorkItems items(problem, schedule,
                   blockList ? std::optional(blockList->tilesPerRound()) : std::nullopt);
-  requireItems(b, items.mostItems());
+  std::optional<Pieces> pieces = Pieces::of(problem, schedule, items);
+  Expr piecesEach = pieces ? pieces->count() : 1;
+  requireItems(b, items.mostItems() * piecesEach);
   if (blockList)
     blockList->buildKernels(b, items);
 
-  auto kernel = b.add<KernelOp>("attention", schedule.getRows() / warpRows, items.count());
+  Expr count = items.count() * piecesEach;
+  auto kernel = b.add<KernelOp>("attention", schedule.getRows() / warpRows, count);
   kernel.setScheduleAttr(schedule);
   kernel.setFollows(blockList.has_value());
+  if (pieces)
+    buildPieceMerge(b, problem, *pieces);
   OpBuilder::InsertionGuard guard(b);
   b.setInsertionPointToStart(kernel.getBody());
-  b.work(b.scalar(items.count()), [&](Val index) {
-    WorkItem item = items.decode(index);
-    ItemBuilder(b, problem, schedule, item)
-        .build(gathers ? traverseList(problem, schedule, item)
-                       : traverseRange(problem, schedule, item,
-                                       blockList ? blockList->tensor(b, items) : Value()));
+  b.work(b.scalar(count), [&](Val index) {
+    auto [whole, number] = b.divide(index, piecesEach);
+    WorkItem item = items.decode(whole);
+    Traversal traversal = gathers
+                              ? traverseList(problem, schedule, item)
+                              : traverseRange(problem, schedule, item,
+                                              blockList ? blockList->tensor(b, items) : Value());
+    std::optional<Piece> piece;
+    if (pieces)
+      piece = pieces->cut(item, number, traversal);
+    ItemBuilder(b, problem, schedule, item).build(traversal, piece);
   });
 }
 

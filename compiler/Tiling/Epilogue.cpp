@@ -24,9 +24,21 @@ bool canAdd(ir::AttendOp attend) {
                       schedule.getDepth() == schedule.getValues());
 }
 
+Val inverseOf(Val sum) { return select(equal(sum, 0), sum.like(0), fastReciprocal(sum)); }
+
+/// How a row ends.
+struct Totals {
+  /// Of the attend's own output.
+  Val factor;
+  Val lse;
+  /// The factor of the earlier part's output, if there is one.
+  Val keep;
+};
+
 /// Where an attend's results go.
 struct Destination {
-  explicit Destination(ir::AttendOp attend) : out(attend.getOut()), lse(attend.getLse()) {
+  explicit Destination(ir::AttendOp attend)
+      : out(attend.getOut()), lse(attend.getLse()), sinks(attend.getSinks()) {
     Operation *user = out.hasOneUse() ? *out.user_begin() : nullptr;
     if (!user || !fusesIntoAttends(user))
       return;
@@ -47,8 +59,44 @@ struct Destination {
     out = user->getResult(0);
   }
 
+  bool gatesChannels() const { return logits && ir::tensorInfo(logits).shape.size() == 4; }
+
+  /// `reference` is in natural units.
+  Totals normalise(const RowPlace &row, Val reference, Val sum) const {
+    Builder &b = sum.builder();
+    auto readRow = [&](Value tensor) {
+      return b.read(importTensor(b, tensor), {row.batch, row.query, row.head}, b.f32(0));
+    };
+    Vals others;
+    if (sinks)
+      others.push_back(b.read(importTensor(b, sinks), Values{row.head}, b.f32(0)));
+    if (earlierLse)
+      others.push_back(readRow(earlierLse));
+    Val top = reference;
+    for (Val logit : others)
+      top = maximum(top, logit);
+    // A sink may be infinite.
+    auto weigh = [&](Val logit) {
+      return select(equal(logit, top), b.f32(1), fastExp2((logit - top) * log2e));
+    };
+    Val share = others.empty() ? b.f32(1) : weigh(reference);
+    Val total = sum * share;
+    for (Val logit : others)
+      total = total + weigh(logit);
+
+    Val inverse = inverseOf(total);
+    if (logits && !gatesChannels())
+      share = share * sigmoid(readRow(logits));
+    // For an empty row, the logarithm of 0 gives -inf.
+    Totals totals{share * inverse, fused(fastLog2(total), b.f32(ln2), top), {}};
+    if (earlier)
+      totals.keep = earlierLse ? weigh(others.back()) * inverse : b.f32(1);
+    return totals;
+  }
+
   Value out;
   Value lse;
+  Value sinks;
   /// The part that wrote `out` last.
   ir::AttendOp earlier;
   Value earlierLse;
@@ -77,62 +125,77 @@ bool fusesIntoAttends(Operation *op) {
 }
 
 void buildEpilogue(const Problem &problem, ScheduleAttr schedule, const WorkItem &item,
-                   const Softmax &softmax) {
+                   const Softmax &softmax, const std::optional<Piece> &piece) {
   Builder &b = item.batch.builder();
-  ir::AttendOp attend = problem.attend;
-  Destination to(attend);
+  Destination to(problem.attend);
   int64_t rows = schedule.getRows();
-  bool gatesChannels = to.logits && ir::tensorInfo(to.logits).shape.size() == 4;
-  auto readRow = [&](Value tensor, Val row) {
-    return b.read(importTensor(b, tensor), {item.batch, item.query(row), item.head(row)}, b.f32(0));
-  };
-
-  // Gives the factor of this item's output, the log-sum-exp, and the factor of the earlier output.
-  auto normalise = [&](Vals index, Vals in) {
-    Vals logits;
-    if (attend.getSinks())
-      logits.push_back(b.read(importTensor(b, attend.getSinks()), item.head(index[0]), b.f32(0)));
-    if (to.earlierLse)
-      logits.push_back(readRow(to.earlierLse, index[0]));
-    Val reference = in[0] * softmax.unit;
-    Val top = reference;
-    for (Val logit : logits)
-      top = maximum(top, logit);
-    // A sink may be infinite.
-    auto weigh = [&](Val logit) {
-      return select(equal(logit, top), b.f32(1), fastExp2((logit - top) * log2e));
-    };
-    Val share = logits.empty() ? b.f32(1) : weigh(reference);
-    Val total = in[1] * share;
-    for (Val logit : logits)
-      total = total + weigh(logit);
-
-    Val inverse = select(equal(total, 0), b.f32(0), fastReciprocal(total));
-    if (to.logits && !gatesChannels)
-      share = share * sigmoid(readRow(to.logits, index[0]));
-    // For an empty row, the logarithm of 0 gives -inf.
-    Values results{share * inverse, fused(fastLog2(total), b.f32(ln2), top)};
-    if (to.earlier)
-      results.push_back(to.earlierLse ? weigh(logits.back()) * inverse : b.f32(1));
+  Val sums = b.reduce(Combiner::Sum, softmax.sums);
+  Vals totals = b.map({rows, 1}, {softmax.reference, sums}, [&](Vals index, Vals in) {
+    Totals total = to.normalise({item.batch, item.query(index[0]), item.head(index[0])},
+                                in[0] * softmax.unit, in[1]);
+    Values results{piece ? select(piece->isWhole, total.factor, inverseOf(in[1])) : total.factor,
+                   total.lse};
+    if (total.keep)
+      results.push_back(total.keep);
     return results;
-  };
-  Vals totals =
-      b.map({rows, 1}, {softmax.reference, b.reduce(Combiner::Sum, softmax.sums)}, normalise);
+  });
 
-  Val output = b.make<ScaleRowsOp>(softmax.output, totals[0], /*rarely=*/false);
+  Val output =
+      b.narrow(b.make<ScaleRowsOp>(softmax.output, totals[0], /*rarely=*/false), problem.element);
   SmallVector<int64_t> box{1, schedule.getQueries(), schedule.getHeads(), schedule.getValues()};
   Values indices{item.batch, item.firstQuery, item.firstHead, item.firstValue};
-  b.add<StoreOp>(b.narrow(output, problem.element), importTensor(b, to.out), indices, box,
-                 item.ownRows, Value(), to.earlier ? totals[2] : Value(),
-                 gatesChannels ? importTensor(b, to.logits) : Value());
-
-  if (to.lse.use_empty())
+  auto storeColumn = [&](Val column, Value tensor, Val limit) {
+    if (schedule.getValues() < problem.values)
+      limit = select(equal(item.firstValue, 0), limit ? limit : b.i32(rows), b.i32(0));
+    b.add<StoreOp>(column, tensor, ValueRange(indices).drop_back(), ArrayRef(box).drop_back(),
+                   limit, Value(), Value(), Value());
+  };
+  Val limit = item.ownRows;
+  if (piece)
+    limit = select(piece->isWhole, limit ? limit : b.i32(rows), b.i32(0));
+  b.add<StoreOp>(output, importTensor(b, to.out), indices, box, limit, Value(),
+                 to.earlier ? totals[2] : Value(),
+                 to.gatesChannels() ? importTensor(b, to.logits) : Value());
+  if (!to.lse.use_empty())
+    storeColumn(totals[1], importTensor(b, to.lse), limit);
+  if (!piece)
     return;
-  Val lseRows = item.ownRows;
-  if (schedule.getValues() < problem.values)
-    lseRows = select(equal(item.firstValue, 0), lseRows ? lseRows : b.i32(rows), b.i32(0));
-  b.add<StoreOp>(totals[1], importTensor(b, to.lse), ValueRange(indices).drop_back(),
-                 ArrayRef(box).drop_back(), lseRows, Value(), Value(), Value());
+
+  // The next piece's rows follow the last query.
+  limit = item.ownRows ? item.ownRows
+                       : (item.lastPosition - item.firstPosition + 1) * schedule.getHeads();
+  limit = select(piece->isWhole, b.i32(0), limit);
+  indices[1] = piece->firstQuery;
+  Vals state = b.map({rows, 1}, {softmax.reference, sums}, [&](const Vals &, Vals in) {
+    return Values{in[0] * softmax.unit, select(piece->hasKeys, in[1], b.f32(0))};
+  });
+  b.add<StoreOp>(output, piece->partials.outputs, indices, box, limit, Value(), Value(), Value());
+  storeColumn(state[0], piece->partials.references, limit);
+  storeColumn(state[1], piece->partials.sums, limit);
+}
+
+void finishChannels(const Problem &problem, const RowPlace &row, Val column, Vals output,
+                    Val reference, Val sum) {
+  Builder &b = column.builder();
+  Destination to(problem.attend);
+  Totals total = to.normalise(row, reference, sum);
+  Values at{row.batch, row.query, row.head};
+  if (!to.lse.use_empty())
+    b.write(total.lse, importTensor(b, to.lse), at, equal(column, 0));
+  at.push_back(column);
+  auto read = [&](Value tensor) {
+    return b.readVector(importTensor(b, tensor), at, std::ssize(output));
+  };
+  Vals logits = to.gatesChannels() ? read(to.logits) : Vals();
+  Vals earlier = to.earlier ? read(to.out) : Vals();
+  for (auto [i, value] : llvm::enumerate(output)) {
+    value = value * total.factor;
+    if (!logits.empty())
+      value = value * sigmoid(logits[i]);
+    if (!earlier.empty())
+      value = fused(earlier[i], total.keep, value);
+  }
+  b.writeVector(output, importTensor(b, to.out), at);
 }
 
 } // namespace sparse_attn::tile

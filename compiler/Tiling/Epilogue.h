@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/Tiling/WorkItems.h"
+#include "compiler/Tiling/Pieces.h"
 
 namespace sparse_attn::tile {
 
@@ -19,8 +19,19 @@ struct Softmax {
   Val sums;
 };
 
-/// Normalises and stores a work item's results, with its sink and any fused merge or gate.
+/// Normalises and stores a work item's results, with its sink and any fused merge or gate. A piece
+/// that is not whole stores its partials instead.
 void buildEpilogue(const Problem &problem, ScheduleAttr schedule, const WorkItem &item,
-                   const Softmax &softmax);
+                   const Softmax &softmax, const std::optional<Piece> &piece);
+
+struct RowPlace {
+  Val batch;
+  Val query;
+  Val head;
+};
+
+/// The same for one thread's channels of a row, from `column` on. `reference` is in natural units.
+void finishChannels(const Problem &problem, const RowPlace &row, Val column, Vals output,
+                    Val reference, Val sum);
 
 } // namespace sparse_attn::tile

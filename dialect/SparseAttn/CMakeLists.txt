@@ -13,6 +13,7 @@ add_library(sparse_attn_dialect STATIC
   ScalarRegions.cpp SelectionRules.cpp Selections.cpp ShapeRules.cpp Shapes.cpp
   SignatureBuilder.cpp Syntax.cpp)
 target_sources(sparse_attn_dialect PRIVATE GradientOps.cpp GradientRules.cpp)
+target_sources(sparse_attn_dialect PRIVATE KeySplitting.cpp)
 use_mlir(sparse_attn_dialect)
 add_dependencies(sparse_attn_dialect sparse_attn_dialect_inc)
 target_link_libraries(sparse_attn_dialect PUBLIC sparse_attn_support)

@@ -10,6 +10,8 @@
 
 #include <limits>
 
+#include "dialect/SparseAttn/KeySplitting.h"
+
 using namespace mlir;
 
 namespace sparse_attn::ir {
@@ -165,6 +167,8 @@ void ShapeRules::check(AttendOp op) {
   checkScale(op.getScale());
   if (std::optional<Expr> bucket = scaleBucket(op))
     builder.addBucket(*bucket);
+  if (builder.ok())
+    builder.addBucket(splitKeysBucket(op));
   builder.preferVectorised(op.getOut());
 }
 

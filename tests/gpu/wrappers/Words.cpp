@@ -37,6 +37,21 @@ PROBE(quadsOfWords) {
   CHECK(got == expected);
 }
 
+PROBE(bytesAndPairs) {
+  Words got = target.run({.body = R"(
+    if (thread > 0)
+      return;
+    const int32_t word = ld_global<4>(in, true, 0), pair = ld_global<4>(in + 4, true, 0);
+    output(0, permute_bytes(word, 0x9180));
+    output(1, permute_bytes(word, 0xb3a2));
+    output(2, fma_bf16_pairs(pair, 0x7b807b80, int32_t(0x80008000)));
+    output(3, fma_bf16_pairs(0x3f813f81, 0x3f814000, int32_t(0xbf823f80)));)",
+                          .input = {0x01f2837e, 0x07e08010},
+                          .output = Words(4)});
+  // 448 and -2^-9, from a subnormal; then 2^-14, which a rounded product would lose, and 3 + 2^-6.
+  CHECK(got == Words{int32_t(0xff83007e), 0x0001fff2, 0x43e0bb00, 0x38804041});
+}
+
 PROBE(sharedAtomics) {
   Words got = target.run({.body = R"(
     st_shared_quad(shared, thread == 0, 0, 0, -5, 0);

@@ -214,6 +214,22 @@ template <typename T>
 DEVICE float widen(int32_t bits) {
   return sparse_attn_engine->widen(sim::Format<T>::half, bits);
 }
+DEVICE int32_t permute_bytes(int32_t word, int32_t selector) {
+  uint32_t result = 0;
+  for (int i = 0; i < 4; ++i) {
+    const int digit = selector >> 4 * i & 15;
+    const int32_t byte = int8_t(uint64_t(uint32_t(word)) >> 8 * (digit & 7));
+    result |= uint32_t((digit & 8 ? byte >> 7 : byte) & 0xff) << 8 * i;
+  }
+  return int32_t(result);
+}
+DEVICE int32_t fma_bf16_pairs(int32_t a, int32_t b, int32_t addend) {
+  auto half = [&](int shift) {
+    auto of = [&](int32_t bits) { return as_float(int32_t(uint32_t(bits) >> shift << 16)); };
+    return fmaf(of(a), of(b), of(addend));
+  };
+  return pack<bf16>(half(0), half(16));
+}
 DEVICE int32_t float_to_int(float value) {
   if (value != value)
     return 0;

@@ -1,0 +1,60 @@
+#include "compiler/Tiling/Pieces.h"
+
+#include "compiler/Tiling/Import.h"
+#include "dialect/SparseAttn/KeySplitting.h"
+#include "support/Plan.h"
+
+using namespace mlir;
+
+namespace sparse_attn::tile {
+namespace {
+
+/// The blocks that run at once.
+Expr blocksOf(ScheduleAttr schedule) {
+  int64_t occupancy = schedule.getKind() == ScheduleKind::Portable ? 2 : schedule.getOccupancy();
+  return Expr::name(std::string(Plan::multiprocessors)) * occupancy;
+}
+
+} // namespace
+
+std::optional<Pieces> Pieces::of(const Problem &problem, ScheduleAttr schedule,
+                                 const WorkItems &items) {
+  auto expected = problem.attend->getAttrOfType<ir::ExprAttr>(ir::splitKeysAttrName);
+  if (!expected)
+    return std::nullopt;
+  // Masked tiles visit more keys than they keep.
+  bool isMasked = ir::AttendOp(problem.attend).getMaskedTiles();
+  Expr keys = isMasked ? problem.keys : expected.getValue();
+  // A piece takes at least as long as starting it does.
+  int64_t leastKeys = problem.gathers(schedule) ? 64 : 2 * schedule.getKeys();
+  Expr wanted = floorDiv(blocksOf(schedule), max(items.mostItems(), 1));
+  Expr pieces = max(min(wanted, ceilDiv(keys, leastKeys)), 1);
+  return Pieces(problem, pieces, less(1, pieces) * pieces * problem.queries);
+}
+
+Partials Pieces::partials(Builder &b) const {
+  auto ofRows = [&](StringRef purpose) {
+    return b.tensor(temporaryName(problem->attend, purpose), b.getF32Type(),
+                    {problem->batch, capacity, problem->heads}, Strides::Contiguous);
+  };
+  return {b.tensor(temporaryName(problem->attend, "pieces"), problem->element,
+                   {problem->batch, capacity, problem->heads,
+                    llvm::divideCeilSigned(problem->values, 8) * 8},
+                   Strides::Vectorised),
+          ofRows("piece_sums"), ofRows("piece_references")};
+}
+
+Piece Pieces::cut(const WorkItem &item, Val number, Traversal &traversal) const {
+  Builder &b = number.builder();
+  // The first `longer` pieces have one step more.
+  auto [share, longer] = b.divide(traversal.steps, pieces);
+  Val steps = share + (number < longer).word();
+  Val hasKeys = steps > 0;
+  Val first = select(hasKeys, number * share + minimum(number, longer), b.i32(0));
+  traversal = {maximum(steps, 1),
+               [first, whole = traversal.tileAt](Val step) { return whole(first + step); }};
+  return {equal(b.scalar(pieces), 1), hasKeys, partials(b),
+          number * b.scalar(problem->queries) + item.firstQuery};
+}
+
+} // namespace sparse_attn::tile
