@@ -271,6 +271,7 @@ def SparseAttn_IntersectOp : SparseAttn_SetOp<"intersect"> {
 include "dialect/SparseAttn/RowOps.td"
 include "dialect/SparseAttn/SelectionOps.td"
 include "dialect/SparseAttn/GradientOps.td"
+include "dialect/SparseAttn/LossOps.td"
 
 //===----------------------------------------------------------------------===//
 // Inside scalar regions

@@ -113,7 +113,10 @@ void ShapeRules::fitLeaf(IndicesOp op, Problem &problem) {
   match("the length", list, 1, problem.query, 1);
   if (list.shape.size() == 4)
     checkHeadAxis(list, 2, problem.query);
-  builder.hint(op.getList(), Content::Indices, problem.entries);
+  if (auto pools = op.getList().getDefiningOp<ListPoolsOp>())
+    builder.hint(pools.getList(), Content::Indices, problem.entries * pools.getStride());
+  else
+    builder.hint(op.getList(), Content::Indices, problem.entries);
   problem.hasList = true;
   problem.listSlots = problem.listSlots + list.shape.back();
 }

@@ -32,6 +32,9 @@ ShapeRules::ShapeRules(ProgramOp program) : builder(program) {
           .Case<AttendGradOp, AccumulateOp, DeltaOp, SinksGradOp, MergeGradOp, GateGradOp,
                 PoolGradOp, RmsNormGradOp, SumOp, ZerosOp, RecallOp>(
               [&](auto known) { check(known); })
+          .Case<ListPoolsOp, ScoreGradOp>([&](auto known) { check(known); })
+          .Case<KlDivergenceOp, KlDivergenceGradOp>(
+              [&](Operation *loss) { check(*Divergence::of(loss)); })
           .Case<TopKOp, TopPOp>([&](Operation *top) { check(*asSelection(top)); });
     });
   }

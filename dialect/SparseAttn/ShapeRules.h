@@ -1,5 +1,6 @@
 #pragma once
 
+#include "dialect/SparseAttn/Losses.h"
 #include "dialect/SparseAttn/Selections.h"
 #include "dialect/SparseAttn/SignatureBuilder.h"
 
@@ -129,6 +130,11 @@ private:
   void check(SumOp op);
   void check(ZerosOp op);
   void check(RecallOp op);
+
+  // Losses.cpp
+  void check(const Divergence &divergence);
+  void check(ListPoolsOp op);
+  void check(ScoreGradOp op);
 };
 
 } // namespace sparse_attn::ir

@@ -77,6 +77,7 @@ public:
             .Case<AttendOp, MergeOp, ListOp, SelectOp, TokenListOp>(
                 [&](auto op) { return infer(op, result); })
             .Case<PoolOp, ScoreOp, DeltaOp, RecallOp>([&](auto op) { return infer(op); })
+            .Case<KlDivergenceOp, ListPoolsOp>([&](auto op) { return infer(op); })
             .Default([&](Operation *op) { return of(op->getOperand(0)); });
     return known[tensor] = info;
   }
@@ -125,6 +126,21 @@ private:
       shape.push_back(op.getGroups().value_or(axisOf(key, 2)));
     shape.push_back(axisOf(key, 1));
     return {ElementType::F32, shape, Role::Scores, key.stride, keyTokens(key), true};
+  }
+
+  TensorInfo infer(KlDivergenceOp op) {
+    TensorInfo info = of(op.getScores());
+    info.role = Role::Losses;
+    info.shape.pop_back();
+    return info;
+  }
+
+  TensorInfo infer(ListPoolsOp op) {
+    const TensorInfo list = of(op.getList());
+    TensorInfo info = listResult(list, floorDiv(list.shape.back(), op.getStride()), false);
+    info.stride = info.stride * op.getStride();
+    info.querySide = list.querySide;
+    return info;
   }
 
   /// Rows of `width` integers, or their counts.
@@ -248,6 +264,10 @@ Value primalOf(Value gradient) {
     for (auto [table, own] : llvm::zip(pullback.getTables(), pullback.getDTables()))
       if (own == gradient)
         return table;
+  if (auto divergence = dyn_cast<KlDivergenceGradOp>(op))
+    return divergence.getScores();
+  if (auto score = dyn_cast<ScoreGradOp>(op))
+    op = score.score();
   // Results come in the order of the operands. That of an absent one has no use.
   return op->getOperand(std::min(result, op->getNumOperands() - 1));
 }
