@@ -21,6 +21,9 @@ struct ParsedProgram {
 
 ParsedProgram parseProgram(std::string text, std::string fileName);
 
+/// The program over the storage that `views` names, such as "queries=ragged,keys=paged,append".
+ParsedProgram withViews(const ParsedProgram &program, std::string_view views);
+
 /// Receives the IR after each pass. The stage named "tile" is the finished tile program.
 using StageObserver = std::function<void(std::string_view stage, std::string_view ir)>;
 

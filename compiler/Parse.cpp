@@ -23,7 +23,7 @@ LogicalResult checkOneProgram(ModuleOp module) {
 
 /// What passes leave behind is trusted by later ones, so a user's program holds none of it.
 LogicalResult checkPublic(Operation *op) {
-  if (isa<ir::RangedOp, ir::ListedOp, ir::ContainsOp>(op))
+  if (isa<ir::RangedOp, ir::ListedOp, ir::ContainsOp, ir::AuditOp>(op))
     return op->emitOpError("is internal to the compiler");
   if (auto program = dyn_cast<ir::ProgramOp>(op); program && program.getSpecializedAttr())
     return op->emitOpError("is already specialised, which is internal to the compiler");

@@ -118,6 +118,12 @@ Bindings bindDimensions(const Signature &signature, std::span<const TensorView> 
         checkAxis(signature, tensor, inputs[i], axis, symbols, "input");
     }
   }
+  for (size_t i = 0; i < inputs.size(); ++i)
+    for (int axis = 0; axis < inputs[i].rank; ++axis)
+      if (const auto bound = boundByAxis(signature.inputs[i].shape[axis]);
+          bound && findNamed(signature.dimensions, bound->first))
+        symbols.try_emplace(bound->first,
+                            std::max<int64_t>(inputs[i].sizes[axis] - bound->second, 0));
   return symbols;
 }
 
@@ -175,8 +181,45 @@ void bindDefaults(const Signature &signature, const std::vector<Symbol> &declare
   }
 }
 
-void completeSymbols(const Signature &signature, const Bindings &parameters, Bindings &symbols) {
-  bindGiven(signature, signature.parameters, parameters, "parameter", symbols);
+void bindParameters(const Signature &signature, Bindings given, Bindings &symbols) {
+  for (const Symbol &dimension : signature.dimensions)
+    if (const auto entry = dimension.passed ? given.extract(dimension.name) : Bindings::node_type())
+      symbols[dimension.name] = convert(dimension, entry.mapped(), "parameter");
+  bindGiven(signature, signature.parameters, given, "parameter", symbols);
+}
+
+/// Unless the caller knows better, a request may be as long as its storage allows.
+void bindCapacities(const Signature &signature, Bindings &symbols) {
+  for (const Symbol &dimension : signature.dimensions) {
+    if (symbols.contains(dimension.name))
+      continue;
+    if (!dimension.capacity)
+      refuse("missing parameter '{}', the longest length of a request", dimension.name);
+    for (const std::string &name : dimension.capacity->names())
+      if (const Symbol *parameter = findNamed(signature.parameters, name))
+        bindDefaults(signature, {*parameter}, "parameter", symbols);
+    symbols[dimension.name] = dimension.capacity->evaluate(symbols);
+  }
+}
+
+void checkStorage(const Tensor &tensor, const TensorView &view) {
+  const auto strides = std::span(view.strides).first(view.rank);
+  if (tensor.written && mayOverlapItself(view))
+    refuse("input '{}' is written, so it must not overlap itself, but has shape {} and strides {}",
+           tensor.name, toString(sizesOf(view)), toString(strides));
+  if (tensor.grain == 0 || isEmpty(view))
+    return;
+  bool isAligned =
+      strides.back() == 1 && reinterpret_cast<uintptr_t>(view.data) % tensor.grain == 0;
+  for (int axis = 0; axis + 1 < view.rank; ++axis)
+    isAligned = isAligned && (view.sizes[axis] == 1 || strides[axis] % tensor.grain == 0);
+  if (!isAligned)
+    refuse("input '{}' holds records, which must be contiguous and aligned to {} bytes, but it has "
+           "the address {} and strides {}",
+           tensor.name, tensor.grain, view.data, toString(strides));
+}
+
+void completeSymbols(const Signature &signature, Bindings &symbols) {
   bindDefaults(signature, signature.dimensions, "dimension", symbols);
   for (const Symbol &dimension : signature.dimensions)
     if (const Number value = symbols.at(dimension.name); toDouble(value) < 0)
@@ -206,8 +249,12 @@ Problem bindInputs(const Signature &signature, std::span<const NamedTensor> inpu
   problem.inputs = matchNames(signature, signature.inputs, inputs, "input");
   problem.floatType = bindFloatType(signature, problem.inputs);
   problem.symbols = bindDimensions(signature, problem.inputs);
-  completeSymbols(signature, parameters, problem.symbols);
+  bindParameters(signature, parameters, problem.symbols);
+  bindCapacities(signature, problem.symbols);
+  completeSymbols(signature, problem.symbols);
   checkShapes(signature, signature.inputs, problem.inputs, problem.symbols, "input");
+  for (size_t i = 0; i < problem.inputs.size(); ++i)
+    checkStorage(signature.inputs[i], problem.inputs[i]);
   problem.outputs = freshTensors(signature.outputs, problem);
   return problem;
 }
@@ -235,7 +282,8 @@ Problem bindShapes(const Signature &signature, const Bindings &dimensions,
   Problem problem;
   problem.floatType = floatType;
   bindGiven(signature, signature.dimensions, dimensions, "dimension", problem.symbols);
-  completeSymbols(signature, parameters, problem.symbols);
+  bindParameters(signature, parameters, problem.symbols);
+  completeSymbols(signature, problem.symbols);
   problem.inputs = freshTensors(signature.inputs, problem);
   problem.outputs = freshTensors(signature.outputs, problem);
   return problem;

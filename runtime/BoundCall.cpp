@@ -11,18 +11,22 @@ namespace {
 
 static_assert(SPARSE_ATTN_MAX_RANK == TensorView::maxRank);
 
-constexpr std::array<std::pair<sparse_attn_dtype, ElementType>, 5> dtypes{
+constexpr std::array<std::pair<sparse_attn_dtype, ElementType>, 9> dtypes{
     {{SPARSE_ATTN_BF16, ElementType::BF16},
      {SPARSE_ATTN_F16, ElementType::F16},
      {SPARSE_ATTN_F32, ElementType::F32},
      {SPARSE_ATTN_I32, ElementType::I32},
-     {SPARSE_ATTN_BOOL, ElementType::Bool}}};
+     {SPARSE_ATTN_BOOL, ElementType::Bool},
+     {SPARSE_ATTN_E4M3, ElementType::E4M3},
+     {SPARSE_ATTN_I8, ElementType::I8},
+     {SPARSE_ATTN_U8, ElementType::U8},
+     {SPARSE_ATTN_I64, ElementType::I64}}};
 
 TensorView toView(const sparse_attn_tensor &tensor, std::string_view role) {
   const auto *type =
       std::ranges::find_if(dtypes, [&](const auto &pair) { return pair.first == tensor.dtype; });
   if (type == dtypes.end())
-    refuse("{} '{}' must be bf16, f16, f32, i32 or bool, but has dtype {}", role, tensor.name,
+    refuse("{} '{}' must have a dtype from 1 to 9, but has dtype {}", role, tensor.name,
            tensor.dtype);
   if (tensor.rank < 0 || tensor.rank > TensorView::maxRank)
     refuse("{} '{}' must have a rank from 0 to {}, but has rank {}", role, tensor.name,

@@ -37,7 +37,10 @@ NLOHMANN_JSON_SERIALIZE_ENUM(ElementType, {{ElementType::BF16, "bf16"},
                                            {ElementType::F32, "f32"},
                                            {ElementType::I32, "i32"},
                                            {ElementType::Bool, "bool"},
-                                           {ElementType::E4M3, "e4m3"}})
+                                           {ElementType::E4M3, "e4m3"},
+                                           {ElementType::I8, "i8"},
+                                           {ElementType::U8, "u8"},
+                                           {ElementType::I64, "i64"}})
 NLOHMANN_JSON_SERIALIZE_ENUM(Alignment, {{Alignment::Strided, "strided"},
                                          {Alignment::Contiguous, "contiguous"},
                                          {Alignment::Vectorised, "vectorised"}})
@@ -59,7 +62,7 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Plan::Argument::Kind,
 STORED_FIELDS(Specialization, arch, floatType, symbols, buckets, alignment, deterministic)
 STORED_FIELDS(Signature::Requirement, condition, message)
 STORED_FIELDS(Plan::Temporary, name, type, shape)
-STORED_FIELDS(Plan::Argument, kind, offset, tensor, axis, value, box, axes)
+STORED_FIELDS(Plan::Argument, kind, offset, tensor, axis, value, box, axes, matrix, slidingAxis)
 STORED_FIELDS(Plan::Kernel, name, schedule, tuned, threads, sharedBytes, blocks, argumentBytes,
               arguments, clears)
 STORED_FIELDS(Plan::Stage, rounds, kernels)

@@ -21,7 +21,7 @@ ProgramInfo::describe(const std::vector<Signature::Tensor> &tensors) {
       shape.push_back(keep(size.str()).c_str());
     list.push_back(&keep(sparse_attn_tensor_info{
         tensor.name.c_str(), tensor.type ? toDtype(*tensor.type) : SPARSE_ATTN_ANY_FLOAT,
-        static_cast<int32_t>(shape.size()), keep(shape).data()}));
+        static_cast<int32_t>(shape.size()), keep(shape).data(), tensor.written ? 1 : 0}));
   }
   return keep(std::move(list)).data();
 }
@@ -49,8 +49,12 @@ ProgramInfo::ProgramInfo(const ParsedProgram &program) {
   info.num_outputs = signature.outputs.size();
   info.dimensions = describe(signature.dimensions);
   info.num_dimensions = signature.dimensions.size();
-  info.parameters = describe(signature.parameters);
-  info.num_parameters = signature.parameters.size();
+  std::vector<Signature::Symbol> parameters = signature.parameters;
+  for (const Signature::Symbol &dimension : signature.dimensions)
+    if (dimension.passed)
+      parameters.emplace_back(dimension).defaultValue = dimension.capacity;
+  info.num_parameters = parameters.size();
+  info.parameters = describe(keep(std::move(parameters)));
 }
 
 } // namespace sparse_attn

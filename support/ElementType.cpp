@@ -10,6 +10,10 @@ int byteWidth(ElementType type) {
   case ElementType::F32:
   case ElementType::I32:
     return 4;
+  case ElementType::I64:
+    return 8;
+  case ElementType::I8:
+  case ElementType::U8:
   case ElementType::Bool:
   case ElementType::E4M3:
     break;
@@ -33,6 +37,12 @@ std::string_view nameOf(ElementType type) {
     return "i32";
   case ElementType::E4M3:
     return "e4m3";
+  case ElementType::I8:
+    return "i8";
+  case ElementType::U8:
+    return "u8";
+  case ElementType::I64:
+    return "i64";
   case ElementType::Bool:
     break;
   }
@@ -40,8 +50,8 @@ std::string_view nameOf(ElementType type) {
 }
 
 std::optional<ElementType> parseElementType(std::string_view name) {
-  for (ElementType type :
-       {ElementType::BF16, ElementType::F16, ElementType::F32, ElementType::I32, ElementType::Bool})
+  using enum ElementType;
+  for (ElementType type : {BF16, F16, F32, I32, Bool, E4M3, I8, U8, I64})
     if (nameOf(type) == name)
       return type;
   return std::nullopt;

@@ -408,6 +408,19 @@ Expr Expr::substitute(const Bindings &values) const {
   return apply(kind(), std::move(replaced));
 }
 
+Expr Expr::replace(const std::map<std::string, Expr> &values) const {
+  if (kind() == Kind::Constant)
+    return *this;
+  if (kind() == Kind::Name) {
+    auto found = values.find(node->name);
+    return found == values.end() ? *this : found->second;
+  }
+  std::vector<Expr> replaced;
+  for (const Expr &operand : operands())
+    replaced.push_back(operand.replace(values));
+  return apply(kind(), std::move(replaced));
+}
+
 Number Expr::evaluate(const Bindings &values) const {
   if (kind() == Kind::Constant)
     return node->value;

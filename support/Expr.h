@@ -65,6 +65,7 @@ public:
 
   /// Replaces the names that `values` binds, and folds.
   Expr substitute(const Bindings &values) const;
+  Expr replace(const std::map<std::string, Expr> &values) const;
   /// Throws Failure, naming the cause: an unbound name, overflow, an inexact or zero division.
   Number evaluate(const Bindings &values) const;
   int64_t evaluateInteger(const Bindings &values) const;

@@ -46,12 +46,14 @@ void write(void *address, T value) {
   std::memcpy(address, &value, sizeof value);
 }
 
-int32_t toInt32(double value) {
-  using Limits = std::numeric_limits<int32_t>;
+template <typename Integer>
+Integer toInteger(double value) {
+  using Limits = std::numeric_limits<Integer>;
   if (std::isnan(value))
     return 0;
-  return static_cast<int32_t>(
-      std::clamp<double>(std::nearbyint(value), Limits::min(), Limits::max()));
+  if (value >= static_cast<double>(Limits::max()))
+    return Limits::max();
+  return static_cast<Integer>(std::max(std::nearbyint(value), static_cast<double>(Limits::min())));
 }
 
 } // namespace
@@ -100,6 +102,12 @@ double loadElement(const void *address, ElementType type) {
     return read<float>(address);
   case ElementType::I32:
     return read<int32_t>(address);
+  case ElementType::I8:
+    return read<int8_t>(address);
+  case ElementType::U8:
+    return read<uint8_t>(address);
+  case ElementType::I64:
+    return static_cast<double>(read<int64_t>(address));
   case ElementType::E4M3:
     return fromE4M3(read<uint8_t>(address));
   case ElementType::Bool:
@@ -117,7 +125,13 @@ void storeElement(void *address, ElementType type, double value) {
   case ElementType::F32:
     return write(address, static_cast<float>(value));
   case ElementType::I32:
-    return write(address, toInt32(value));
+    return write(address, toInteger<int32_t>(value));
+  case ElementType::I8:
+    return write(address, toInteger<int8_t>(value));
+  case ElementType::U8:
+    return write(address, toInteger<uint8_t>(value));
+  case ElementType::I64:
+    return write(address, toInteger<int64_t>(value));
   case ElementType::E4M3:
     return write(address, toE4M3(value));
   case ElementType::Bool:
@@ -126,7 +140,7 @@ void storeElement(void *address, ElementType type, double value) {
 }
 
 double roundTo(ElementType type, double value) {
-  uint32_t storage = 0;
+  uint64_t storage = 0;
   storeElement(&storage, type, value);
   return loadElement(&storage, type);
 }

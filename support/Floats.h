@@ -5,7 +5,8 @@
 #include <cstddef>
 #include <span>
 
-// Elements in host memory, as doubles. Reading is exact. Writing rounds once, to nearest even.
+// Elements in host memory, as doubles. Reading is exact, for an i64 up to 2^53. Writing rounds
+// once, to nearest even.
 namespace sparse_attn {
 
 double fromBF16(uint16_t bits);
@@ -18,7 +19,7 @@ uint8_t toE4M3(double value);
 
 /// A bool is 1 if its byte is not 0.
 double loadElement(const void *address, ElementType type);
-/// An i32 saturates, and takes NaN as 0.
+/// An integer saturates, and takes NaN as 0.
 void storeElement(void *address, ElementType type, double value);
 /// What storing `value` and loading it again gives.
 double roundTo(ElementType type, double value);

@@ -35,6 +35,12 @@ struct Plan {
     /// If not empty, axis `i` of the described tensor is axis `axes[i]` of `tensor`. The last axis
     /// stays last.
     std::vector<int> axes;
+    /// If not empty, the start of the last axis is first read as a matrix of this shape.
+    std::vector<int> matrix;
+    /// If not negative, this axis of L rows, counted after `axes`, is described as two: `end` with
+    /// L + 1 places and `row` with L, which name the row `end + row - L`. So a kernel chooses where
+    /// zero fill begins. `box` has a side for each.
+    int slidingAxis = -1;
   };
 
   struct Kernel {

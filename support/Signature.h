@@ -23,10 +23,17 @@ struct Signature {
     DocumentIds,
     Blocks,
     PrefixLengths,
-    RotaryCos,   ///< [positions, pairs]: the cosine of the position times the pair's frequency.
-    RotarySin,   ///< The sine of the same angles.
-    NormWeights, ///< Factors near 1.
-    NormOffsets, ///< Terms near 0, which are added to 1.
+    RotaryCos,      ///< [positions, pairs]: the cosine of the position times the pair's frequency.
+    RotarySin,      ///< The sine of the same angles.
+    NormWeights,    ///< Factors near 1.
+    NormOffsets,    ///< Terms near 0, which are added to 1.
+    Offsets,        ///< Of requests up to the limit long, in `contentTotal` rows.
+    Lengths,        ///< Up to the limit.
+    Pages,          ///< Distinct, and below the limit.
+    Scales,         ///< For codes up to the limit.
+    LatentRecords,  ///< The limit is the number of channels.
+    IndexerRecords, ///< The same.
+    Status,
   };
 
   /// What a computed tensor holds, which decides how two results are compared.
@@ -44,6 +51,14 @@ struct Signature {
     Expr contentLimit;
     /// Values for every input.
     Role role = Role::Values;
+    Expr contentTotal = 0;
+    /// An input that the program changes in place.
+    bool written = false;
+    /// An output whose first axis holds the rows of all requests.
+    bool ragged = false;
+    /// If not 0, the last axis must be contiguous, and the address and the other strides multiples
+    /// of so many bytes.
+    int grain = 0;
   };
 
   /// A dimension is bound by the first input axis that is its bare name; a parameter by the caller.
@@ -54,6 +69,10 @@ struct Signature {
     std::optional<Expr> defaultValue;
     /// Part of the specialisation; otherwise passed at launch.
     bool compiled = false;
+    /// A dimension that no axis binds, because it is the longest of the requests' lengths. A call
+    /// passes it like a parameter, or else it is `capacity`.
+    bool passed = false;
+    std::optional<Expr> capacity = std::nullopt;
   };
 
   /// `condition` must not be 0. The refusal is `message`, then the values of the names in it.
@@ -72,6 +91,14 @@ struct Signature {
   /// Integer expressions with few possible values, on which the choice of code depends.
   std::vector<Expr> buckets;
 };
+
+/// The name in an axis `B` or `B + 1`, and what is added to it. The second kind binds a dimension
+/// that no bare name does.
+inline std::optional<std::pair<std::string, int64_t>> boundByAxis(const Expr &size) {
+  const bool addsOne = size.kind() == Expr::Kind::Add && size.operands()[1].constantInteger() == 1;
+  const std::optional<std::string> name = (addsOne ? size.operands()[0] : size).asName();
+  return name ? std::optional(std::pair(*name, int64_t{addsOne})) : std::nullopt;
+}
 
 /// All that is compiled into a program's kernels.
 struct Specialization {

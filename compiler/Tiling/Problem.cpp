@@ -39,6 +39,11 @@ Type convertType(MLIRContext *context, ElementType type) {
     return types.getI32Type();
   case ElementType::E4M3:
     return types.getType<Float8E4M3FNType>();
+  case ElementType::I8:
+  case ElementType::U8:
+    return types.getI8Type();
+  case ElementType::I64:
+    return types.getI64Type();
   case ElementType::Bool:
     break;
   }

@@ -14,6 +14,7 @@ add_library(sparse_attn_dialect STATIC
   SignatureBuilder.cpp Syntax.cpp)
 target_sources(sparse_attn_dialect PRIVATE GradientOps.cpp GradientRules.cpp Losses.cpp)
 target_sources(sparse_attn_dialect PRIVATE KeySplitting.cpp)
+target_sources(sparse_attn_dialect PRIVATE ViewRules.cpp Views.cpp)
 use_mlir(sparse_attn_dialect)
 add_dependencies(sparse_attn_dialect sparse_attn_dialect_inc)
 target_link_libraries(sparse_attn_dialect PUBLIC sparse_attn_support)

@@ -54,7 +54,10 @@ def SparseAttn_SymbolAttr : AttrDef<SparseAttn_Dialect, "Symbol"> {
 def SparseAttn_InputAttr : AttrDef<SparseAttn_Dialect, "Input"> {
   let mnemonic = "input";
   let summary = "the name, element type and shape of an input";
-  let description = "`name: float[B, S]`. The element type is `float`, `f32`, `i32` or `bool`.";
+  let description = [{
+    `name: float[B, S]`. The element type is `float`, `f32`, `i32`, `i64` or `bool`; or for a `view`
+    `e4m3`, `i8` or `u8`.
+  }];
   let parameters = (ins StringRefParameter<>:$name, StringRefParameter<>:$elementType,
                         ArrayRefParameter<"ExprAttr">:$shape);
   let hasCustomAssemblyFormat = 1;

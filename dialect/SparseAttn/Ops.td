@@ -270,6 +270,7 @@ def SparseAttn_IntersectOp : SparseAttn_SetOp<"intersect"> {
 
 include "dialect/SparseAttn/RowOps.td"
 include "dialect/SparseAttn/SelectionOps.td"
+include "dialect/SparseAttn/ViewOps.td"
 include "dialect/SparseAttn/GradientOps.td"
 include "dialect/SparseAttn/LossOps.td"
 

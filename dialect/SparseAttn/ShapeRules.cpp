@@ -17,7 +17,9 @@ using namespace mlir;
 namespace sparse_attn::ir {
 
 ShapeRules::Operand::Operand(Value tensor, StringRef role)
-    : TensorInfo(tensorInfo(tensor)), name(externalName(tensor).value_or("the " + role.str())) {}
+    : TensorInfo(tensorInfo(tensor)),
+      name(externalName(viewOf(tensor) ? viewOf(tensor).getStored() : tensor)
+               .value_or("the " + role.str())) {}
 
 ShapeRules::ShapeRules(ProgramOp program) : builder(program) {
   for (Operation &op : program.block()) {
@@ -35,6 +37,7 @@ ShapeRules::ShapeRules(ProgramOp program) : builder(program) {
           .Case<ListPoolsOp, ScoreGradOp>([&](auto known) { check(known); })
           .Case<KlDivergenceOp, KlDivergenceGradOp>(
               [&](Operation *loss) { check(*Divergence::of(loss)); })
+          .Case<RaggedOp, LengthsOp, ViewOp, AppendOp, ReportOp>([&](auto known) { check(known); })
           .Case<TopKOp, TopPOp>([&](Operation *top) { check(*asSelection(top)); });
     });
   }
@@ -219,6 +222,8 @@ void ShapeRules::check(ReadOp op) {
   const Operand tensor(op.getTensor(), "tensor");
   checkElement(tensor, op.getIndices().size());
   const StringRef element = declaredType(op.getTensor());
+  if (llvm::is_contained<StringRef>({"i64", "e4m3", "i8", "u8"}, element))
+    builder.error("cannot read " + tensor.name + ", which holds " + element.str());
   const std::string expected = element == "bool" ? "i1" : element == "i32" ? "i32" : "f32";
   const std::string actual = op.getType().isF32()         ? "f32"
                              : op.getType().isInteger(32) ? "i32"

@@ -108,6 +108,21 @@ private:
   void check(SelectOp op);
   void check(TokenListOp op);
 
+  // ViewRules.cpp
+  bool expectInput(mlir::Value tensor, llvm::StringRef role);
+  void checkWritten(mlir::Value input);
+  void checkHostInteger(const Expr &value, const std::string &what);
+  /// The op's operand has `extra` elements more than there are requests.
+  bool checkLength(mlir::Operation *op, const Expr &dimension, llvm::StringRef role, int64_t extra);
+  /// `rowAxes` axes of the input name a row.
+  void checkFormat(ViewOp op, size_t rowAxes);
+  void checkRoom(ViewOp op, const Length &length);
+  void check(RaggedOp op);
+  void check(LengthsOp op);
+  void check(ViewOp op);
+  void check(AppendOp op);
+  void check(ReportOp op);
+
   // GradientRules.cpp
   void checkLike(mlir::Value tensor, llvm::StringRef role, llvm::StringRef type,
                  llvm::ArrayRef<Expr> shape);

@@ -1,6 +1,7 @@
 #include "dialect/SparseAttn/Shapes.h"
 
 #include "dialect/SparseAttn/Selections.h"
+#include "dialect/SparseAttn/Views.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -78,6 +79,8 @@ public:
                 [&](auto op) { return infer(op, result); })
             .Case<PoolOp, ScoreOp, DeltaOp, RecallOp>([&](auto op) { return infer(op); })
             .Case<KlDivergenceOp, ListPoolsOp>([&](auto op) { return infer(op); })
+            .Case([&](ViewOp op) { return viewedInfo(op, of(op.getStored())); })
+            .Case([&](AppendOp op) { return of(op.getView()); })
             .Default([&](Operation *op) { return of(op->getOperand(0)); });
     return known[tensor] = info;
   }
@@ -313,6 +316,11 @@ std::optional<Expr> scaleBucket(AttendOp attend) {
 }
 
 Alignment alignmentOf(Value tensor) {
+  if (ViewOp view = viewOf(tensor)) {
+    const Alignment stored = alignmentOf(view.getStored());
+    const int64_t width = tensorInfo(tensor).shape.back().constantInteger().value_or(1);
+    return view.hasRecords() && width % 16 != 0 ? std::min(stored, Alignment::Contiguous) : stored;
+  }
   if (std::optional<std::string> name = externalName(tensor)) {
     const Specialization specialization = programOf(tensor).specialization();
     const auto found = specialization.alignment.find(*name);

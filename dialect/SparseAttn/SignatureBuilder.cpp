@@ -16,7 +16,8 @@ std::string shown(const std::string &what, const Expr &value) {
 
 } // namespace
 
-SignatureBuilder::SignatureBuilder(ProgramOp program) : program(program), current(program) {
+SignatureBuilder::SignatureBuilder(ProgramOp program)
+    : program(program), current(program), programRequests(requestsOf(program)) {
   signature.name = program.getSymName();
   signature.summary = program.getSummary().value_or("");
   for (auto dimension : program.getDims().getAsRange<SymbolAttr>()) {
@@ -29,9 +30,13 @@ SignatureBuilder::SignatureBuilder(ProgramOp program) : program(program), curren
   checkInputs();
   for (RequirementAttr requirement : program.requirements())
     declare(requirement);
-  if (program.getSpecializedAttr())
-    for (const auto &[name, value] : program.specialization().symbols)
-      compiled.insert(name);
+  if (!program.getSpecializedAttr())
+    return;
+  for (const auto &[name, value] : program.specialization().symbols)
+    compiled.insert(name);
+  if (programRequests)
+    for (const std::string &name : {std::string(requestName), hostName(programRequests->batch)})
+      symbolIsReal[name] = false;
 }
 
 void SignatureBuilder::declare(SymbolAttr symbol, std::vector<Signature::Symbol> &list) {
@@ -70,13 +75,16 @@ void SignatureBuilder::checkInputs() {
       checkInteger(size.getValue(), what);
       if (size.getValue().constantInteger().value_or(0) < 0)
         error(shown(what, size.getValue()) + " must not be negative");
-      bound.insert(size.getValue().asName().value_or(""));
+      if (const auto name = boundByAxis(size.getValue()))
+        bound.insert(name->first);
     }
   }
-  for (const Signature::Symbol &dimension : signature.dimensions)
-    if (!bound.contains(dimension.name))
+  for (Signature::Symbol &dimension : signature.dimensions) {
+    dimension.passed = !bound.contains(dimension.name);
+    if (dimension.passed && !(programRequests && programRequests->find(Expr::name(dimension.name))))
       error("dimension '" + dimension.name +
             "' must be a whole axis of some input; otherwise make it a parameter");
+  }
 }
 
 void SignatureBuilder::error(const std::string &message) {
@@ -130,6 +138,12 @@ void SignatureBuilder::require(const Expr &condition, const std::string &message
 
 void SignatureBuilder::requireEqual(const Expr &actual, const std::string &what,
                                     const Expr &expected, const std::string &reference) {
+  // The host sees only the longest. A table of blocks may be larger than a request needs.
+  if (programRequests && actual != expected &&
+      (programRequests->varies(actual) ||
+       (programRequests->varies(expected) && expected.kind() != Expr::Kind::CeilDiv)))
+    error(shown(what, actual) + " must be written as " + shown(reference, expected) +
+          " is, since views make that differ among the requests");
   require(atMost(actual, expected) * atMost(expected, actual),
           shown(what, actual) + " must equal " + shown(reference, expected));
 }
@@ -165,7 +179,24 @@ void SignatureBuilder::requireFinite(const Expr &value, const std::string &what)
           shown(what, value) + " must be finite, and less than 1e38 in magnitude");
 }
 
-void SignatureBuilder::compile(const Expr &expr) { compiled.merge(expr.names()); }
+void SignatureBuilder::compile(const Expr &expr) {
+  if (programRequests && programRequests->varies(expr))
+    error(expr.str() + " is compiled in, so views must not make it differ among the requests");
+  compiled.merge(expr.names());
+}
+
+bool SignatureBuilder::isDimension(const Expr &size) const {
+  return llvm::any_of(signature.dimensions, [&](const Signature::Symbol &dimension) {
+    return size.asName() == dimension.name;
+  });
+}
+
+void SignatureBuilder::addCapacity(const Expr &dimension, const Expr &capacity) {
+  for (Signature::Symbol &symbol : signature.dimensions)
+    if (dimension.asName() == symbol.name && !programRequests->namesLength(capacity) &&
+        conditions.insert("room " + symbol.name + capacity.str()).second)
+      symbol.capacity = symbol.capacity ? min(*symbol.capacity, capacity) : capacity;
+}
 
 void SignatureBuilder::addBucket(const Expr &bucket) {
   if (!bucket.constant() && !llvm::is_contained(signature.buckets, bucket))
@@ -173,19 +204,26 @@ void SignatureBuilder::addBucket(const Expr &bucket) {
 }
 
 void SignatureBuilder::hint(Value tensor, Signature::Content content, const Expr &limit) {
-  hints.try_emplace(tensor, content, limit);
+  if (Signature::Tensor &known = traits(tensor); known.content == Signature::Content::Values) {
+    known.content = content;
+    known.contentLimit = limit;
+  }
+}
+
+Signature::Tensor &SignatureBuilder::traits(Value tensor) {
+  ViewOp view = viewOf(tensor);
+  return tensors[view ? view.getStored() : tensor];
 }
 
 Signature::Tensor SignatureBuilder::describe(Value tensor) {
-  TensorInfo info = tensorInfo(tensor);
-  const auto [content, limit] = hints.lookup(tensor);
-  return {*externalName(tensor),
-          info.type,
-          std::move(info.shape),
-          vectorised.contains(tensor) ? Alignment::Vectorised : Alignment::Contiguous,
-          content,
-          limit,
-          info.role};
+  const TensorInfo info = tensorInfo(tensor);
+  Signature::Tensor result = traits(tensor);
+  result.name = *externalName(tensor);
+  result.type = info.type;
+  result.shape = storedShape(tensor);
+  result.role = info.role;
+  result.ragged = result.shape.size() < info.shape.size();
+  return result;
 }
 
 Signature SignatureBuilder::finish() {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "dialect/SparseAttn/Shapes.h"
+#include "dialect/SparseAttn/Views.h"
 
 #include "llvm/ADT/StringMap.h"
 
@@ -37,8 +37,17 @@ public:
   /// Makes the symbols of `expr` part of the specialisation.
   void compile(const Expr &expr);
   void addBucket(const Expr &bucket);
-  void preferVectorised(mlir::Value tensor) { vectorised.insert(tensor); }
+  void preferVectorised(mlir::Value tensor) {
+    traits(tensor).usefulAlignment = Alignment::Vectorised;
+  }
   void hint(mlir::Value tensor, Signature::Content content, const Expr &limit = 0);
+  /// What the signature will say of a tensor, or of the input that it is a view of.
+  Signature::Tensor &traits(mlir::Value tensor);
+
+  const std::optional<Requests> &requests() const { return programRequests; }
+  bool isDimension(const Expr &size) const;
+  /// No request can be longer than this in a dimension.
+  void addCapacity(const Expr &dimension, const Expr &capacity);
 
   Signature finish();
 
@@ -57,8 +66,8 @@ private:
   llvm::StringMap<bool> symbolIsReal;
   std::set<std::string> compiled;
   std::set<std::string> conditions;
-  llvm::DenseSet<mlir::Value> vectorised;
-  llvm::DenseMap<mlir::Value, std::pair<Signature::Content, Expr>> hints;
+  llvm::DenseMap<mlir::Value, Signature::Tensor> tensors;
+  std::optional<Requests> programRequests;
 };
 
 } // namespace sparse_attn::ir

@@ -125,8 +125,10 @@ ParseResult parseInputType(AsmParser &parser, StringRef name, InputAttr &input) 
   const SMLoc location = parser.getCurrentLocation();
   if (parser.parseKeyword(&type))
     return failure();
-  if (!llvm::is_contained<StringRef>({"float", "f32", "i32", "bool"}, type))
-    return parser.emitError(location, "an input's type must be float, f32, i32 or bool, but is ")
+  if (!llvm::is_contained<StringRef>({"float", "f32", "i32", "i64", "bool", "e4m3", "i8", "u8"},
+                                     type))
+    return parser.emitError(location, "an input's type must be float, f32, i32, i64, bool, e4m3, "
+                                      "i8 or u8, but is ")
            << type;
   SmallVector<ExprAttr> shape;
   if (parser.parseCommaSeparatedList(AsmParser::Delimiter::Square,

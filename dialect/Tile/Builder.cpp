@@ -193,7 +193,7 @@ void Builder::write(Val value, Value tensor, ValueRange indices, Val condition) 
 
 Vals Builder::readVector(Value tensor, ValueRange indices, int64_t count, Val condition) {
   Type element = cast<MemRefType>(tensor.getType()).getElementType();
-  Type type = isa<FloatType>(element) ? getF32Type() : element;
+  Type type = isa<FloatType>(element) || element.isInteger(8) ? getF32Type() : element;
   int64_t length = accessLength(tensor, count);
   condition = condition ? condition : i1(true);
   Vals values;

@@ -140,7 +140,7 @@ def Tile_Matrix : RankedTensorOf<[F32, BF16, F16, F8E4M3FN, I32],
                                  [HasAnyRankOfPred<[2]>, HasStaticShapePred],
                                  "matrix tile">;
 def Tile_List : RankedTensorOf<[I32], [HasAnyRankOfPred<[1]>, HasStaticShapePred], "list tile">;
-def Tile_Global : MemRefOf<[F32, BF16, F16, F8E4M3FN, I32, I1]>;
+def Tile_Global : MemRefOf<[F32, BF16, F16, F8E4M3FN, I64, I32, I8, I1]>;
 def Tile_Scalar : AnyTypeOf<[I1, I32, I64, F32]>;
 
 #endif

@@ -63,21 +63,46 @@ def Tile_CommentOp : Tile_Op<"comment"> {
   let hasVerifier = 1;
 }
 
-def Tile_TensorOp : Tile_Op<"tensor", [Pure]> {
+def Tile_TensorOp : Tile_Op<"tensor", [Pure, AttrSizedOperandSegments]> {
   let summary = "A tensor in global memory";
   let description = [{
     `sizes` are host expressions. A name that starts with `_` is a temporary in the workspace; a
     `cleared` one is zero when the kernel starts. With `axes`, axis `i` here is axis `axes[i]` in
-    memory; the last stays last.
+    memory; the last stays last. The rest serves storage views.
+
+    - An axis -1 has no counterpart in memory, and its stride is `pitch` bytes. The tensor starts
+      `offset` bytes in. So it can be one field of records.
+    - `window` holds an origin and an extent for each of the `windowed` axes. Index i is in range if
+      it is below the extent, and stands for `origin + i`. The window lies within `sizes`.
+    - With `pages`, axes 0 and 1 of `sizes` count pages and their rows, and a window gives the
+      extent of axis 1. Row i is row `i % size` of page `pages[0, i / size]`, and is out of range if
+      there is no such page. A gather's list holds `page * size + row` already.
+    - With `fields`, the tensor is quantised, and can only be copied. They are the codes, their
+      scales, and perhaps bf16 for the columns that follow. The scales have the tensor's last axes,
+      but one for each `group` columns.
   }];
   let arguments = (ins StrAttr:$tensor_name, StrArrayAttr:$sizes, Tile_Alignment:$strides,
-                       UnitAttr:$cleared, OptionalAttr<DenseI64ArrayAttr>:$axes);
+                       UnitAttr:$cleared, OptionalAttr<DenseI64ArrayAttr>:$axes,
+                       Variadic<I32>:$window, Optional<MemRefOf<[I32]>>:$pages,
+                       Variadic<Tile_Global>:$fields, OptionalAttr<DenseI64ArrayAttr>:$windowed,
+                       DefaultValuedAttr<I64Attr, "0">:$offset,
+                       DefaultValuedAttr<I64Attr, "0">:$pitch,
+                       DefaultValuedAttr<I64Attr, "1">:$group);
   let results = (outs Tile_Global:$result);
+  let builders = [OpBuilder<(ins "::mlir::Type":$type, "::llvm::StringRef":$name,
+                                 "::mlir::ArrayAttr":$sizes, "Strides":$strides, "bool":$cleared,
+                                 "::mlir::DenseI64ArrayAttr":$axes), [{
+    build($_builder, $_state, type, name, sizes, strides, cleared, axes, {}, {}, {}, {});
+  }]>];
   let assemblyFormat = [{
-    $tensor_name $sizes $strides (`cleared` $cleared^)? attr-dict `:` type($result)
+    $tensor_name $sizes $strides (`cleared` $cleared^)? (`window` `(` $window^ `)`)?
+    (`pages` `(` $pages^ `:` type($pages) `)`)? (`fields` `(` $fields^ `:` type($fields) `)`)?
+    attr-dict `:` type($result)
   }];
   let extraClassDeclaration = [{ 
     Expr getSize(int64_t axis);
+    /// The origin and the extent of an axis, or nothing.
+    ::mlir::ValueRange getWindowOf(int64_t axis);
     int64_t getAxisInMemory(int64_t axis) { return getAxes() ? (*getAxes())[axis] : axis; }
   }];
   let hasVerifier = 1;

@@ -4,7 +4,7 @@ def Tile_ReadOp : Tile_Op<"read", [Pure]> {
   let summary = "One element of a tensor that this kernel does not write";
   let description = [{
     Gives `otherwise`, and touches nothing, if `condition` is false or an index is out of range.
-    16-bit floats widen to f32.
+    Narrow floats and i8 widen to f32.
   }];
   let arguments = (ins Tile_Global:$tensor, Variadic<I32>:$indices, I1:$condition,
                        Tile_Scalar:$otherwise);
@@ -31,6 +31,12 @@ def Tile_AddOp : Tile_Op<"add", [MemoryEffects<[MemRead, MemWrite]>]> {
   let arguments = (ins F32:$value, MemRefOf<[F32]>:$tensor, Variadic<I32>:$indices, I1:$condition);
   let assemblyFormat = "$value `,` $tensor `[` $indices `]` `if` $condition attr-dict `:` type($tensor)";
   let hasVerifier = 1;
+}
+
+def Tile_FlagOp : Tile_Op<"flag", [MemoryEffects<[MemRead, MemWrite]>]> {
+  let summary = "Atomically sets `bits` in a tensor's first element, if `condition` holds";
+  let arguments = (ins I32:$bits, MemRefOf<[I32]>:$status, I1:$condition);
+  let assemblyFormat = "$bits `,` $status `if` $condition attr-dict `:` type($status)";
 }
 
 // A vector is 4, 8 or 16 bytes of neighbours on the last axis of a vectorised tensor. Its last index

@@ -37,7 +37,9 @@ LogicalResult verifyIndices(Operation *op, Value tensor, size_t count) {
 
 LogicalResult verifyElement(Operation *op, MemRefType tensor, Type scalar) {
   Type element = tensor.getElementType();
-  Type expected = isa<FloatType>(element) ? Float32Type::get(op->getContext()) : element;
+  Type expected = isa<FloatType>(element) || element.isInteger(8)
+                      ? Float32Type::get(op->getContext())
+                      : element;
   if (scalar != expected)
     return op->emitOpError("needs a scalar of type ") << expected << ", but has " << scalar;
   return success();
@@ -185,13 +187,32 @@ LogicalResult RoleOp::verify() {
 
 LogicalResult CommentOp::verify() { return verifyText(*this, getText(), prose); }
 
+ValueRange TensorOp::getWindowOf(int64_t axis) {
+  ArrayRef<int64_t> windowed = getWindowed().value_or(ArrayRef<int64_t>());
+  const auto *found = llvm::find(windowed, axis);
+  return found == windowed.end() ? ValueRange()
+                                 : ValueRange(getWindow().slice(2 * (found - windowed.begin()), 2));
+}
+
 LogicalResult TensorOp::verify() {
   if (std::optional<ArrayRef<int64_t>> axes = getAxes()) {
-    auto all = llvm::seq<int64_t>(getType().getRank());
-    if (axes->empty() || !std::is_permutation(axes->begin(), axes->end(), all.begin(), all.end()) ||
-        axes->back() != getType().getRank() - 1)
+    auto present = llvm::filter_to_vector(*axes, [](int64_t axis) { return axis != -1; });
+    auto all = llvm::seq<int64_t>(std::ssize(present));
+    if (std::ssize(*axes) != getType().getRank() || present.empty() ||
+        !std::is_permutation(present.begin(), present.end(), all.begin(), all.end()) ||
+        (axes->back() != std::ssize(present) - 1))
       return emitOpError("axes must be a permutation that keeps the last axis last");
   }
+  ArrayRef<int64_t> windowed = getWindowed().value_or(ArrayRef<int64_t>());
+  if (getWindow().size() != 2 * windowed.size() ||
+      llvm::any_of(windowed, [&](int64_t axis) { return axis < 0 || axis >= getType().getRank(); }))
+    return emitOpError("needs an origin and an extent for each windowed axis, which must exist");
+  if (getPages() && (getPages().getType().getRank() != 2 || getWindowOf(1).empty() ||
+                     getType().getDimSize(1) < 1))
+    return emitOpError("needs a table of rank 2, and a constant size and a window on axis 1, to be "
+                       "paged");
+  if (getFields().size() == 1 || getFields().size() > 3 || static_cast<int64_t>(getGroup()) < 1)
+    return emitOpError("needs 2 or 3 fields, and a positive group");
   if (static_cast<int64_t>(getSizes().size()) != getType().getRank())
     return emitOpError("needs ") << getType().getRank() << " sizes, but has " << getSizes().size();
   return success(llvm::all_of(getSizes().getAsValueRange<StringAttr>(), [&](StringRef size) {

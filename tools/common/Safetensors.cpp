@@ -31,9 +31,10 @@ struct Dtype {
 constexpr Dtype dtypes[] = {
     {"BF16", 2, ElementType::BF16}, {"F16", 2, ElementType::F16}, {"F32", 4, ElementType::F32},
     {"I32", 4, ElementType::I32},   {"I64", 8, ElementType::I32}, {"BOOL", 1, ElementType::Bool},
-    {"U8", 1, ElementType::Bool},   {"F64", 8, std::nullopt},     {"F8_E4M3", 1, std::nullopt},
-    {"F8_E5M2", 1, std::nullopt},   {"I8", 1, std::nullopt},      {"I16", 2, std::nullopt},
-    {"U16", 2, std::nullopt},       {"U32", 4, std::nullopt},     {"U64", 8, std::nullopt},
+    {"U8", 1, ElementType::Bool},   {"I64", 8, ElementType::I64}, {"F8_E4M3", 1, ElementType::E4M3},
+    {"I8", 1, ElementType::I8},     {"U8", 1, ElementType::U8},   {"F64", 8, std::nullopt},
+    {"F8_E5M2", 1, std::nullopt},   {"I16", 2, std::nullopt},     {"U16", 2, std::nullopt},
+    {"U32", 4, std::nullopt},       {"U64", 8, std::nullopt},
 };
 
 const Dtype *findDtype(std::string_view name) {
@@ -168,13 +169,13 @@ TensorView SafetensorsReader::layoutOf(const std::string &name,
   if (shape.size() > TensorView::maxRank)
     refuse(fmt::format("tensor '{}' has the wrong rank: expected at most {}, got {}", name,
                        TensorView::maxRank, shape.size()));
-  return contiguousTensor(name, *findDtype(dtype)->type, shape);
+  return contiguousTensor(name, type.value_or(*findDtype(dtype)->type), shape);
 }
 
 void SafetensorsReader::read(const HostTensor &tensor, Overflow overflow) {
   const Entry &entry = header.at(tensor.name());
   file.seekg(std::streamoff(dataStart + entry.begin));
-  if (entry.dtype == "I64")
+  if (entry.dtype == "I64" && tensor.type() == ElementType::I32)
     return readNarrowed(tensor, overflow);
   readBytes(tensor.data<void>(), tensor.bytes());
   if (tensor.type() == ElementType::Bool)

@@ -41,7 +41,11 @@ enum {
   SPARSE_ATTN_F16 = 2,
   SPARSE_ATTN_F32 = 3,
   SPARSE_ATTN_I32 = 4,
-  SPARSE_ATTN_BOOL = 5 /* One byte. */
+  SPARSE_ATTN_BOOL = 5, /* One byte. */
+  SPARSE_ATTN_E4M3 = 6, /* FP8 with no infinity. */
+  SPARSE_ATTN_I8 = 7,
+  SPARSE_ATTN_U8 = 8, /* Also raw bytes. */
+  SPARSE_ATTN_I64 = 9
 };
 
 typedef int32_t sparse_attn_device_type;
@@ -73,6 +77,10 @@ SPARSE_ATTN_API sparse_attn_status sparse_attn_program_from_builtin(const char *
  * serve the whole process, without NVRTC. A bundle is code: load only one that you trust. */
 SPARSE_ATTN_API sparse_attn_status sparse_attn_program_from_bundle(const void *data, size_t bytes,
                                                                    sparse_attn_program **program);
+/* The same computation over other storage. `views` is a list such as
+ * "queries=ragged,keys=paged,kv=latent_fp8,append,status": see docs/serving.md. */
+SPARSE_ATTN_API sparse_attn_status sparse_attn_program_with_views(
+    const sparse_attn_program *program, const char *views, sparse_attn_program **derived);
 /* Accepts NULL. Kernels that are running, or captured in a CUDA graph, stay valid. */
 SPARSE_ATTN_API void sparse_attn_program_destroy(sparse_attn_program *program);
 
@@ -88,6 +96,8 @@ typedef struct sparse_attn_tensor_info {
   int32_t rank;
   /* For each axis, an expression such as "S" or "ceildiv(N, block_k)". */
   const char *const *shape;
+  /* Not 0 for an input that the program changes in place: a cache or a status word. */
+  int32_t is_written;
 } sparse_attn_tensor_info;
 
 /* A dimension, which the inputs' sizes give, or a parameter, which the caller may give. */
@@ -122,7 +132,17 @@ sparse_attn_program_get_info(const sparse_attn_program *program);
 
 /* ---- Calls ---- */
 
-/* Memory that the caller owns. Inputs are never written. */
+/* The bits that a program sets in its status word. All but the first need the strict mode. */
+enum {
+  SPARSE_ATTN_FAULT_CACHE_FULL = 1,
+  SPARSE_ATTN_FAULT_BAD_LENGTH = 2, /* Or bad offsets. */
+  SPARSE_ATTN_FAULT_BAD_PAGE = 4,
+  SPARSE_ATTN_FAULT_BAD_INDEX = 8,
+  SPARSE_ATTN_FAULT_REPEATED_INDEX = 16,
+  SPARSE_ATTN_FAULT_BAD_COUNT = 32
+};
+
+/* Memory that the caller owns. An input is written only if its sparse_attn_tensor_info says so. */
 typedef struct sparse_attn_tensor {
   const char *name;
   /* The element at index 0. May be NULL if there are no elements. */
