@@ -26,10 +26,20 @@ def Tile_WriteOp : Tile_Op<"write", [MemoryEffects<[MemWrite]>]> {
   let hasVerifier = 1;
 }
 
+// Sums that no order can change take two runs over the same terms, and a tensor of zeroed words.
+// `magnitudes` finds the largest term, and `fixed` adds integers in a unit that follows from it.
+// See FixedSums.h for the words.
+def Tile_Summing : Tile_Enum<"Summing", "what an atomic sum does",
+                             ["floats", "magnitudes", "fixed"]>;
+defvar Tile_HowSummed = DefaultValuedAttr<Tile_Summing, "Summing::Floats">;
+
 def Tile_AddOp : Tile_Op<"add", [MemoryEffects<[MemRead, MemWrite]>]> {
   let summary = "As `tile.write`, but adds atomically, in no fixed order";
-  let arguments = (ins F32:$value, MemRefOf<[F32]>:$tensor, Variadic<I32>:$indices, I1:$condition);
-  let assemblyFormat = "$value `,` $tensor `[` $indices `]` `if` $condition attr-dict `:` type($tensor)";
+  let arguments = (ins F32:$value, MemRefOf<[F32, I32]>:$tensor, Variadic<I32>:$indices,
+                       I1:$condition, Tile_HowSummed:$summing);
+  let assemblyFormat = [{
+    $value `,` $tensor `[` $indices `]` `if` $condition (`as` $summing^)? attr-dict `:` type($tensor)
+  }];
   let hasVerifier = 1;
 }
 
@@ -265,8 +275,10 @@ def Tile_ScatterOp : Tile_BoxOp<"scatter", [MemoryEffects<[MemRead, MemWrite]>]>
     The tensor is vectorised, and the box starts and ends at multiples of 16 columns. In each run of
     16, column `8a + 2q + b` goes to place `4q + 2a + b`, so that a thread adds 16 bytes at once.
   }];
-  let arguments = !con((ins Tile_Matrix:$value), sourceArguments);
-  let assemblyFormat = "$value `,` " # sourceFormat # "attr-dict `:` type($value) `->` type($tensor)";
+  let arguments = !con((ins Tile_Matrix:$value), sourceArguments, (ins Tile_HowSummed:$summing));
+  let assemblyFormat = "$value `,` " # sourceFormat # [{
+    (`as` $summing^)? attr-dict `:` type($value) `->` type($tensor)
+  }];
 }
 
 def Tile_StoreOp : Tile_BoxOp<"store", [MemoryEffects<[MemWrite]>]> {

@@ -60,6 +60,14 @@ LogicalResult verifyVector(Operation *op, TypedValue<MemRefType> tensor, size_t 
   }));
 }
 
+template <typename Op>
+LogicalResult verifySumming(Op op) {
+  if (op.getTensor().getType().getElementType().isInteger(32) ==
+      (op.getSumming() == Summing::Floats))
+    return op.emitOpError("needs a tensor of f32 to add floats, and one of i32 otherwise");
+  return success();
+}
+
 template <typename BoxOp>
 LogicalResult verifyBox(BoxOp op, std::optional<MatrixShape> matrix, Value gather) {
   ArrayRef<int64_t> box = op.getBox();
@@ -233,7 +241,11 @@ LogicalResult WriteOp::verify() {
                  succeeded(verifyElement(*this, getTensor().getType(), getValue().getType())));
 }
 
-LogicalResult AddOp::verify() { return verifyIndices(*this, getTensor(), getIndices().size()); }
+LogicalResult AddOp::verify() {
+  return success(succeeded(verifyIndices(*this, getTensor(), getIndices().size())) &&
+                 succeeded(verifySumming(*this)));
+}
+
 LogicalResult ReadQuadOp::verify() { return verifyRun(*this, getTensor(), getIndices().size()); }
 LogicalResult SkewOp::verify() { return verifyRun(*this, getTensor(), getIndices().size()); }
 LogicalResult GetWordsOp::verify() { return verifyWords(*this, getBuffer(), getWords().size()); }
@@ -380,7 +392,10 @@ LogicalResult ScatterOp::verify() {
   auto [rows, columns, element] = shapeOf(getValue());
   if (!element.isF32() || rows == 1 || columns % 16 != 0 || !getGather())
     return emitOpError("needs a list, and a matrix of f32 with a multiple of 16 columns");
-  if (failed(verifyBox(*this, shapeOf(getValue()), getGather())))
+  if (getSumming() != Summing::Floats)
+    element = IntegerType::get(getContext(), 32);
+  if (failed(verifySumming(*this)) ||
+      failed(verifyBox(*this, MatrixShape{rows, columns, element}, getGather())))
     return failure();
   if (getTensor().getDefiningOp<TensorOp>().getStrides() != Strides::Vectorised)
     return emitOpError("needs a vectorised tensor");
