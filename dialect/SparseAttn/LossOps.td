@@ -91,7 +91,5 @@ def SparseAttn_ScoreGradOp
   }];
   let hasVerifier = 1;
   let hasRegionVerifier = 1;
-  let extraClassDeclaration = [{
-    ScoreOp score() { return getScores().getDefiningOp<ScoreOp>(); }
-  }];
+  let extraClassDeclaration = "ScoreOp score();";
 }

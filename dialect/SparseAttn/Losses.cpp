@@ -63,6 +63,8 @@ LogicalResult KlDivergenceGradOp::verify() {
   return verifyDivergence(*this);
 }
 
+ScoreOp ScoreGradOp::score() { return getScores().getDefiningOp<ScoreOp>(); }
+
 LogicalResult ScoreGradOp::verify() {
   if (failed(verifyComesFromScore(*this, getScores(), "first operand")))
     return failure();
