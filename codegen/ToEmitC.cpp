@@ -1,6 +1,7 @@
 #include "codegen/Arguments.h"
 #include "codegen/EmitScalars.h"
 #include "codegen/Passes.h"
+#include "support/KernelSource.h"
 
 #include <fmt/format.h>
 #include <llvm/ADT/TypeSwitch.h>
@@ -12,7 +13,6 @@ using namespace mlir;
 namespace sparse_attn::tile {
 #define GEN_PASS_DEF_TOEMITCPASS
 #include "codegen/Passes.h.inc"
-#include "support/KernelSource.h"
 
 namespace {
 
