@@ -6,7 +6,7 @@
 #include "compiler/Tiling/Import.h"
 #include "compiler/Tiling/Problem.h"
 #include "compiler/Tiling/Rows/Rows.h"
-#include "dialect/SparseAttn/Shapes.h"
+#include "dialect/SparseAttn/Views.h"
 #include "support/Plan.h"
 
 #include <mlir/IR/Matchers.h>
@@ -48,9 +48,14 @@ public:
     // An item is a span of a query tile's keys: enough spans to balance the blocks, but long ones.
     Expr tiles = ceilDiv(chunk.queries, schedule.getQueries());
     Expr rows = problem.batch * problem.groups * tiles;
-    Expr spans = max(min(ceilDiv(Expr::name(std::string(Plan::multiprocessors)) * 16, max(rows, 1)),
-                         floorDiv(problem.entries, 16 * schedule.getKeys())),
-                     1);
+    Expr blocks = Expr::name(std::string(Plan::multiprocessors));
+    Expr spans =
+        min(ceilDiv(blocks * 16, max(rows, 1)), floorDiv(problem.entries, 16 * schedule.getKeys()));
+    // Short ones too, if that is what gives each block an item.
+    Expr tokens = ir::rowsOfAllRequests(op, {problem.batch, problem.queries});
+    Expr allTiles = problem.batch + floorDiv(tokens, schedule.getQueries());
+    Expr filling = floorDiv(blocks, max(ir::onHost(op, allTiles * problem.groups), 1));
+    spans = max(max(spans, min(filling, ceilDiv(problem.entries, schedule.getKeys()))), 1);
     requireItems(b,
                  problem.batch * problem.groups * ceilDiv(chunk.capacity, schedule.getQueries()));
     KernelOp kernel = chunk.addKernel(b, "scores", schedule.getKeys() / warpRows, rows * spans);

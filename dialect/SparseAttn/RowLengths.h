@@ -19,16 +19,12 @@ inline Expr rowLengthBucket(mlir::Value scores) {
   return number;
 }
 
-/// The bucket's value in a specialised program. The last class, which serves any length, if it is
-/// unknown.
-inline size_t rowLengthClass(SelectOp select) {
-  const Expr bucket = rowLengthBucket(select.getScores());
-  const Specialization specialization = select->getParentOfType<ProgramOp>().specialization();
-  std::optional<int64_t> number = bucket.constantInteger();
-  for (const auto &[text, value] : specialization.buckets)
-    if (Expr::parse(text).substitute(specialization.symbols) == bucket)
-      number = value;
-  return std::min<size_t>(number.value_or(rowLengthClasses.size()), rowLengthClasses.size());
-}
+/// 1 if the rows are so few and so long that several blocks should share each.
+Expr fewRowsBucket(mlir::Value scores, const Expr &k);
+
+/// The values of those buckets in a specialised program. If they are unknown: the last class, which
+/// serves any length, and false.
+size_t rowLengthClass(SelectOp select);
+bool hasFewRows(SelectOp select);
 
 } // namespace sparse_attn::ir

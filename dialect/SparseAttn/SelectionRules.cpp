@@ -73,11 +73,14 @@ void ShapeRules::check(const Selection &selection) {
     if (pattern)
       fit(pattern, candidates);
   }
-  if (auto recall = selection.scores.getDefiningOp<RecallOp>())
+  if (auto recall = selection.scores.getDefiningOp<RecallOp>()) {
     builder.requireEqual(selection.k, "k", tensorInfo(recall.getList()).shape.back(),
                          "the width of the recalled list");
-  else
-    builder.addBucket(rowLengthBucket(selection.scores));
+    return;
+  }
+  builder.addBucket(rowLengthBucket(selection.scores));
+  if (!selection.p && builder.ok())
+    builder.addBucket(fewRowsBucket(selection.scores, selection.k));
 }
 
 void ShapeRules::check(ListOp op) {

@@ -20,10 +20,17 @@ Val lastSize(Builder &b, Value tensor) {
 
 } // namespace
 
-Output::Output(const Team &team, const Search &search, ir::SelectOp op, Values row)
+Output::Output(const Team &team, const Search &search, ir::SelectOp op, Values row,
+               std::optional<Finalists> finalists)
     : team(team), b(team.b), search(search), row(std::move(row)),
       list(importIfUsed(b, op.getList())), counts(importIfUsed(b, op.getCounts())),
-      bitmap(importIfUsed(b, op.getBitmap())) {}
+      bitmap(importIfUsed(b, op.getBitmap())), firstSlot(b.i32(0)),
+      endSlot(list ? lastSize(b, list) : Val()), source(std::move(finalists)) {}
+
+Output::Output(const Team &team, const Search &search, const Finalists &finalists, Val first,
+               Val slots)
+    : team(team), b(team.b), search(search), row(finalists.row), list(finalists.indices),
+      scores(finalists.scores), firstSlot(first), endSlot(first + slots) {}
 
 Values Output::at(Val index) const {
   Values indices = row;
@@ -81,19 +88,30 @@ void Output::write(const Pass &entries, const Cut &cut) const {
     Vals indices = batch.indices();
     if (list)
       b.when(batch.live, [&] {
-        for (auto [index, isKept, slot] : llvm::zip_equal(indices, kept, ranks.places(kept)))
+        if (source)
+          for (auto [index, isKept] : llvm::zip_equal(indices, kept)) {
+            Values place = source->row;
+            place.push_back(index);
+            index = b.read(source->indices, place, b.i32(-1), isKept);
+          }
+        for (auto [index, key, isKept, slot] :
+             llvm::zip_equal(indices, keys, kept, ranks.places(kept))) {
           b.write(index, list, at(slot), isKept);
+          if (scores)
+            b.write(scoreOf(key), scores, at(slot), isKept);
+        }
       });
     if (bitmap)
       writeBitmap(batch, kept, indices);
     return Values{ranks.end, ties};
   };
-  Val count = entries({b.i32(0), b.i32(0)}, writeBatch)[0];
+  Val count = entries({firstSlot, b.i32(0)}, writeBatch)[0];
   if (counts)
     b.write(count, counts, row, equal(team.thread, 0));
   if (list)
-    b.loop(count + team.thread, lastSize(b, list), b.i32(team.threads),
-           [&](Val slot) { b.write(b.i32(-1), list, at(slot)); });
+    b.loop(count + team.thread, endSlot, b.i32(team.threads), [&](Val slot) {
+      b.write(scores ? scoreOf(b.i32(noKey)) : b.i32(-1), scores ? scores : list, at(slot));
+    });
 }
 
 } // namespace sparse_attn::tile

@@ -3,6 +3,7 @@
 #include "compiler/Tiling/Import.h"
 #include "compiler/Tiling/Selection/Output.h"
 #include "dialect/SparseAttn/RowLengths.h"
+#include "dialect/SparseAttn/Views.h"
 #include "support/Plan.h"
 
 using namespace mlir;
@@ -108,55 +109,140 @@ Values leadingIndices(size_t rank, Val batch, Val query, Val group) {
   return rank == 3 ? Values{batch, query} : Values{batch, query, group};
 }
 
-} // namespace
+class SelectionBuilder {
+public:
+  SelectionBuilder(Builder &b, ir::SelectOp select, Chunk &chunk, const ChunkTensor &scores)
+      : b(b), select(select), chunk(chunk), scores(scores),
+        layout(ir::layoutOfScores(select.getScores())),
+        rank(ir::tensorInfo(select.getScores()).shape.size()),
+        lengthClass(ir::rowLengthClass(select)), shape(shapes.at(lengthClass)),
+        rows(layout.batch * chunk.queries * layout.groups) {}
 
-void buildSelection(Builder &b, ir::SelectOp select, Chunk &chunk, const ChunkTensor &scores) {
-  ir::ScoresLayout layout = ir::layoutOfScores(select.getScores());
-  size_t rank = ir::tensorInfo(select.getScores()).shape.size();
-  size_t lengthClass = ir::rowLengthClass(select);
-  BlockShape shape = shapes.at(lengthClass);
-  bool isShort = lengthClass < ir::rowLengthClasses.size() &&
-                 ir::rowLengthClasses.at(lengthClass) <= shape.batchSize();
+  void build() {
+    requireItems(b, layout.batch * chunk.capacity * layout.groups);
+    if (!select.getP() && select.getBitmap().use_empty() && ir::hasFewRows(select)) {
+      buildInSegments();
+      return;
+    }
+    addKernel(select.getP() ? "top-p" : "top-k", rows,
+              [&](const Team &team, const Search &search, Val item) {
+                Row row = rowAt(item);
+                return std::pair(
+                    ScoreRow(team, scores(b), row.inChunk, row.candidates, shape.quads),
+                    Output(team, search, select, row.inResults));
+              });
+  }
 
-  Expr rows = layout.batch * chunk.queries * layout.groups;
-  requireItems(b, layout.batch * chunk.capacity * layout.groups);
-  // Blocks of one warp end faster than new ones start, so they take several rows each.
-  bool takesSeveral = shape.warps == 1;
-  Expr blocks =
-      takesSeveral ? min(rows, Expr::name(std::string(Plan::multiprocessors)) * 256) : rows;
-  KernelOp kernel = chunk.addKernel(b, select.getP() ? "top-p" : "top-k", shape.warps, blocks);
-  int64_t residentWarps = warpsPerMultiprocessor / (select.getP() ? 2 : 1);
-  kernel.setOccupancy(std::min(residentWarps / shape.warps, mostBlocksPerMultiprocessor));
-  OpBuilder::InsertionGuard guard(b);
-  b.setInsertionPointToStart(kernel.getBody());
+private:
+  struct Row {
+    Values inChunk;
+    Values inResults;
+    ScoreRow::Candidates candidates;
+  };
 
-  Team team(b, shape.warps);
-  Search search(team, select.getP().has_value());
-  std::optional<ShortList> list;
-  if (!isShort)
-    list.emplace(team, shape.quads);
-  team.sync();
-
-  auto selectRow = [&](Val item) {
+  Row rowAt(Val item) {
     // Later queries have longer rows, so they start first.
     auto [token, group] = b.divide(b.scalar(rows) - 1 - item, layout.groups);
     auto [batch, inChunk] = b.divide(token, chunk.queries);
     Val query = inChunk + b.scalar(chunk.first);
-    ScoreRow row(
-        team, scores(b), leadingIndices(rank, batch, inChunk, group),
-        candidatesOf(b, select, batch, group, query + b.scalar(layout.tokens - layout.queries)),
-        shape.quads);
-    Output output(team, search, select, leadingIndices(rank, batch, query, group));
-    RowSelector selector(team, search, select, row, output);
-    if (list)
-      selector.throughList(*list);
+    return {
+        leadingIndices(rank, batch, inChunk, group), leadingIndices(rank, batch, query, group),
+        candidatesOf(b, select, batch, group, query + b.scalar(layout.tokens - layout.queries))};
+  }
+
+  /// `describe` gives an item's entries, and where those that are chosen go.
+  void
+  addKernel(StringRef title, const Expr &items,
+            function_ref<std::pair<ScoreRow, Output>(const Team &, const Search &, Val)> describe) {
+    // Blocks of one warp end faster than new ones start, so they take several rows each.
+    bool takesSeveral = shape.warps == 1;
+    KernelOp kernel = chunk.addKernel(b, title, shape.warps,
+                                      takesSeveral ? min(items, multiprocessors() * 256) : items);
+    int64_t residentWarps = warpsPerMultiprocessor / (select.getP() ? 2 : 1);
+    kernel.setOccupancy(std::min(residentWarps / shape.warps, mostBlocksPerMultiprocessor));
+    OpBuilder::InsertionGuard guard(b);
+    b.setInsertionPointToStart(kernel.getBody());
+
+    Team team(b, shape.warps);
+    Search search(team, select.getP().has_value());
+    std::optional<ShortList> list;
+    if (lengthClass == ir::rowLengthClasses.size() ||
+        ir::rowLengthClasses.at(lengthClass) > shape.batchSize())
+      list.emplace(team, shape.quads);
+    team.sync();
+
+    auto selectRow = [&](Val item) {
+      auto [row, output] = describe(team, search, item);
+      RowSelector selector(team, search, select, row, output);
+      if (list)
+        selector.throughList(*list);
+      else
+        selector.inRegisters();
+    };
+    if (takesSeveral)
+      b.work(b.scalar(items), selectRow);
     else
-      selector.inRegisters();
-  };
-  if (takesSeveral)
-    b.work(b.scalar(rows), selectRow);
-  else
-    selectRow(b.id(Id::Block));
+      selectRow(b.id(Id::Block));
+  }
+
+  void buildInSegments() {
+    // Both kernels then read about as much.
+    auto log = [](const Expr &x) { return Expr::apply(Expr::Kind::CeilLog2, {max(x, 1)}); };
+    Expr root =
+        Expr::apply(Expr::Kind::Pow2, {floorDiv(log(layout.entries) - log(select.getK()), 2)});
+    Expr allRows = ir::rowsOfAllRequests(select, {layout.batch, layout.queries}) * layout.groups;
+    Expr segments =
+        ir::onHost(select, max(min(floorDiv(multiprocessors(), max(allRows, 1)), root), 2));
+    Expr width = segments * select.getK();
+    auto finalistsOf = [&](const Row &row) {
+      std::vector<Expr> sizes = ir::tensorInfo(select.getScores()).shape;
+      sizes[rank == 2 ? 0 : 1] = chunk.capacity;
+      sizes.back() = width;
+      auto tensor = [&](StringRef purpose, Type element) {
+        return b.tensor(temporaryName(select, purpose), element, sizes, Strides::Contiguous);
+      };
+      return Finalists{tensor("finalist_scores", b.getF32Type()),
+                       tensor("finalists", b.getI32Type()), row.inChunk};
+    };
+
+    addKernel("top-k of segments", rows * segments,
+              [&](const Team &team, const Search &search, Val item) {
+                auto [number, segment] = b.divide(item, segments);
+                Row row = rowAt(number);
+                ScoreRow::Candidates &part = row.candidates;
+                Val length = b.divide(part.end - part.begin, segments).first + 1;
+                part.begin = minimum(part.begin + segment * length, part.end);
+                part.end = minimum(part.begin + length, part.end);
+                Val k = b.scalar(select.getK());
+                return std::pair(ScoreRow(team, scores(b), row.inChunk, part, shape.quads),
+                                 Output(team, search, finalistsOf(row), segment * k, k));
+              });
+    addKernel("top-k of finalists", rows, [&](const Team &team, const Search &search, Val item) {
+      Row row = rowAt(item);
+      Finalists finalists = finalistsOf(row);
+      return std::pair(ScoreRow(team, finalists.scores, row.inChunk,
+                                {b.i32(0), b.scalar(width), {}, {}}, shape.quads),
+                       Output(team, search, select, row.inResults, finalists));
+    });
+  }
+
+  static Expr multiprocessors() { return Expr::name(std::string(Plan::multiprocessors)); }
+
+  Builder &b;
+  ir::SelectOp select;
+  Chunk &chunk;
+  const ChunkTensor &scores;
+  ir::ScoresLayout layout;
+  size_t rank;
+  size_t lengthClass;
+  BlockShape shape;
+  Expr rows;
+};
+
+} // namespace
+
+void buildSelection(Builder &b, ir::SelectOp select, Chunk &chunk, const ChunkTensor &scores) {
+  SelectionBuilder(b, select, chunk, scores).build();
 }
 
 } // namespace sparse_attn::tile

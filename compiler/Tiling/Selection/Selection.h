@@ -21,6 +21,9 @@ namespace sparse_attn::tile {
 ///   60% of the list, for thousands of ties at the cut, and when the sample misleads. It costs
 ///   time, never exactness.
 ///
+/// A few very long rows would leave most of the GPU idle. Then one block takes the best k of each
+/// segment of a row, and a second kernel selects among those.
+///
 /// Top-p takes the shorter of the cuts by count and by mass, with two more passes for the softmax.
 /// Masses are 64-bit fixed point, scaled by the row's length so that together they lose less than
 /// 2^-20 of the total in rows of up to 2^20 entries. With the f32 exponential, the mass at the cut
