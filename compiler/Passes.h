@@ -2,6 +2,7 @@
 
 #include "support/Signature.h"
 
+#include "mlir/IR/BuiltinOps.h"
 #include "mlir/Pass/Pass.h"
 
 // The passes on the sparse_attn dialect. Each runs on a module or on a program.

@@ -3,6 +3,25 @@
 
 include "mlir/Pass/PassBase.td"
 
+def DifferentiatePass : Pass<"sparse-attn-differentiate", "::mlir::ModuleOp"> {
+  let summary = "Derive the backward of each program";
+  let description = [{
+    Needs a program that is not specialised. It becomes the training forward, which also returns
+    what the backward needs, as `saved_*`. The backward follows it, as `@NAME_backward`: a program
+    that reads `d_OUTPUT` and gives `d_INPUT`.
+
+    Results of attends and merges are saved, and so are selections, as lists. All else is computed
+    again.
+  }];
+  let options = [
+    ListOption<"inputs", "inputs", "std::string",
+               "The inputs whose gradients are wanted; by default all that a gradient reaches">,
+    ListOption<"outputs", "outputs", "std::string",
+               "The outputs on which a gradient arrives; by default out">,
+    Option<"keep", "keep", "std::string", [{"both"}], "What remains: both, forward or backward">,
+  ];
+}
+
 def SpecializePass : Pass<"sparse-attn-specialize"> {
   let summary = "Fix the float type, the compiled symbols and the alignment classes";
   let description = [{

@@ -17,6 +17,10 @@ double costOf(mlir::Operation *op, const Environment &environment, int64_t keys)
       all += length(source.key);
     return all * width(attend.getOut());
   }
+  // A query's row reads all keys, and a key's row all queries.
+  if (auto gradient = llvm::dyn_cast<ir::AttendGradOp>(op))
+    return (length(gradient.getKey()) + length(gradient.getQuery())) *
+           (width(gradient.getQuery()) + width(gradient.getUpstream()));
   if (auto score = llvm::dyn_cast<ir::ScoreOp>(op)) {
     auto heads = double(environment.shapeOf(score.getQuery())[2]);
     return length(score.getKey()) * (width(score.getQuery()) + heads * elementCost);

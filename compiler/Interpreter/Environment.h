@@ -45,6 +45,17 @@ public:
   /// Null unless it `hasSlack`.
   const Tensor *wholeSlack(mlir::Value tensor);
 
+  /// What all steps for the results of `op` have in common: a `T(op, *this)`.
+  template <typename T, typename Op>
+  const T &shared(Op op) {
+    if (!states.contains(op)) {
+      // This may add others.
+      auto made = std::make_shared<const T>(op, *this);
+      states[op] = std::move(made);
+    }
+    return *static_cast<const T *>(states[op].get());
+  }
+
 private:
   class Computed;
 
@@ -57,6 +68,7 @@ private:
   llvm::DenseSet<mlir::Value> withSlack;
   std::vector<Tensor> inputs;
   llvm::DenseMap<mlir::Value, std::shared_ptr<Computed>> results;
+  llvm::DenseMap<mlir::Operation *, std::shared_ptr<const void>> states;
 };
 
 /// Refuses an op that only passes make, or that the interpreter has yet to learn.

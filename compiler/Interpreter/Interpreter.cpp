@@ -13,11 +13,12 @@ struct OutputGroup {
   std::vector<std::tuple<size_t, Slot, RowLayout>> outputs;
 };
 
-std::map<std::pair<int64_t, int64_t>, OutputGroup> groupOutputs(Environment &environment) {
+std::map<std::pair<int64_t, int64_t>, OutputGroup>
+groupOutputs(Environment &environment, const std::set<size_t> &leftOut = {}) {
   std::map<std::pair<int64_t, int64_t>, OutputGroup> groups;
   for (auto [number, output] : llvm::enumerate(environment.program().returnOp().getOutputs())) {
     RowLayout layout = environment.layoutOf(output);
-    if (llvm::is_contained(layout.shape, 0))
+    if (llvm::is_contained(layout.shape, 0) || leftOut.contains(number))
       continue;
     OutputGroup &group = groups
                              .try_emplace({layout.batches(), layout.queries()},
@@ -52,13 +53,14 @@ void interpret(const ParsedProgram &program, const HostProblem &problem,
 }
 
 Reference interpretRows(const ParsedProgram &program, const HostProblem &problem,
-                        std::span<const Row> rows, std::span<const TensorView> results) {
+                        std::span<const Row> rows, std::span<const TensorView> results,
+                        const std::set<size_t> &leftOut) {
   Audit audit;
   audit.results = results;
   audit.lists.resize(results.size());
   Environment environment(program, problem, &audit);
   std::vector<std::vector<double>> outputs(results.size());
-  for (const auto &[extent, group] : groupOutputs(environment)) {
+  for (const auto &[extent, group] : groupOutputs(environment, leftOut)) {
     std::vector<Row> present;
     for (Row row : rows)
       if (row.batch >= 0 && row.batch < extent.first && row.query >= 0 && row.query < extent.second)

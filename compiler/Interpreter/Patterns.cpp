@@ -22,7 +22,8 @@ KeySet poolsOf(const KeySet &tokens, int64_t stride) {
 
 } // namespace
 
-Pattern::Sizes Pattern::sizesOf(ir::AttendOp op, mlir::Value key, const Environment &environment) {
+Pattern::Sizes Pattern::sizesOf(ir::AttentionOp op, mlir::Value key,
+                                const Environment &environment) {
   std::vector<int64_t> query = environment.shapeOf(op.getQuery());
   return {query[0],
           query[1],
@@ -43,14 +44,14 @@ Pattern::Pattern(mlir::Value pattern, const Sizes &sizes, RowProgram &rows)
     filter = make(pattern);
 }
 
-KeySet Pattern::keySetOf(const Query &query) const {
-  KeySet all(0, extent.keys);
+KeySet Pattern::keySetOf(const Query &query, KeyRange within) const {
+  KeySet all(within.begin, std::min(within.end, extent.keys));
   // The bound keeps a mask to the keys that the rest allows, wherever it stands in the pattern.
   return filter ? filter(query, filter(query, all, Reading::UpperBound), Reading::Exact) : all;
 }
 
-std::vector<Pattern::CountedKeys> Pattern::keysOf(const Query &query) const {
-  KeySet kept = keySetOf(query);
+std::vector<Pattern::CountedKeys> Pattern::keysOf(const Query &query, KeyRange within) const {
+  KeySet kept = keySetOf(query, within);
   std::vector<CountedKeys> counted;
   KeySet once = lists.empty() ? kept : filter(query, kept, Reading::WithoutLists);
   for (KeyRange range : once)
@@ -58,7 +59,7 @@ std::vector<Pattern::CountedKeys> Pattern::keysOf(const Query &query) const {
 
   KeySet listed = kept - once;
   for (const List &list : lists) {
-    std::vector<int64_t> entries = list(query);
+    std::vector<int64_t> entries = list(query, listed);
     KeySet held;
     for (KeyRange range : listed) {
       for (int64_t key = range.begin; key < range.end; ++key) {
@@ -170,7 +171,9 @@ Pattern::Filter Pattern::make(ir::IndicesOp op) {
   const Tensor &slots = environment.whole(op.getList());
   const Tensor *counts = op.getCounts() ? &environment.whole(op.getCounts()) : nullptr;
   int64_t groupSize = splitHeads(slots.rank() == 4 ? slots.size(2) : 1);
-  List list = [&slots, counts, groupSize, keys = extent.keys](const Query &query) {
+  List list = [&slots, counts, groupSize](const Query &query, const KeySet &keys) {
+    if (keys.begin() == keys.end())
+      return std::vector<int64_t>();
     std::array axes{query.batch, query.index, query.head / groupSize};
     Index index = Index(axes).first(slots.rank() - 1);
     int64_t width = slots.size(slots.rank() - 1);
@@ -178,7 +181,8 @@ Pattern::Filter Pattern::make(ir::IndicesOp op) {
                                     : width);
     slots.readLine(index, line);
     std::vector<int64_t> entries(line.begin(), line.end());
-    std::erase_if(entries, [&](int64_t key) { return key < 0 || key >= keys; });
+    const KeyRange hull{keys.begin()->begin, std::prev(keys.end())->end};
+    std::erase_if(entries, [&](int64_t key) { return key < hull.begin || key >= hull.end; });
     std::ranges::sort(entries);
     return entries;
   };
@@ -186,7 +190,7 @@ Pattern::Filter Pattern::make(ir::IndicesOp op) {
   return [list](const Query &query, const KeySet &keys, Reading reading) {
     KeySet named;
     if (reading != Reading::WithoutLists)
-      for (int64_t key : list(query))
+      for (int64_t key : list(query, keys))
         named.append(key, key + 1);
     return keys & named;
   };

@@ -19,7 +19,7 @@ public:
     int64_t repeats = 1;
   };
 
-  static Sizes sizesOf(ir::AttendOp op, mlir::Value key, const Environment &environment);
+  static Sizes sizesOf(ir::AttentionOp op, mlir::Value key, const Environment &environment);
   /// The groups of a selection serve as heads.
   static Sizes sizesOf(const SelectionLayout &layout);
 
@@ -32,9 +32,9 @@ public:
   Query queryAt(Row row, int64_t head, const RowValues &values) const {
     return {row.batch, row.query, extent.tokens - extent.queries + row.query, head, &values};
   }
-  KeySet keySetOf(const Query &query) const;
+  KeySet keySetOf(const Query &query, KeyRange within = {0, INT64_MAX}) const;
   /// Each key appears once.
-  std::vector<CountedKeys> keysOf(const Query &query) const;
+  std::vector<CountedKeys> keysOf(const Query &query, KeyRange within = {0, INT64_MAX}) const;
 
 private:
   enum class Reading {
@@ -47,8 +47,8 @@ private:
 
   /// Gives those of some keys that are in a pattern.
   using Filter = std::function<KeySet(const Query &, const KeySet &, Reading)>;
-  /// Gives the keys that a list names, sorted, with their repeats.
-  using List = std::function<std::vector<int64_t>(const Query &)>;
+  /// Gives the keys that a list names, sorted, with their repeats; at least those among some keys.
+  using List = std::function<std::vector<int64_t>(const Query &, const KeySet &)>;
 
   Filter make(mlir::Value pattern);
   Filter make(ir::CausalOp op);

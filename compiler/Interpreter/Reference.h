@@ -17,7 +17,8 @@ struct Row {
 
 /// How many leading axes of a tensor name its rows: 2, or 1 if it has no batch axis.
 inline size_t rowAxes(size_t rank, Signature::Role role) {
-  return std::min<size_t>(role == Signature::Role::Counts ? rank : rank - 1, 2);
+  const bool hasLines = role != Signature::Role::Counts && role != Signature::Role::Losses;
+  return std::clamp<size_t>(hasLines ? rank - 1 : rank, 1, 2);
 }
 
 /// What some rows of a program's results should be.
@@ -39,8 +40,10 @@ struct Reference {
 };
 
 /// `results` are the outputs under test. Where they list a selection, that list is judged and then
-/// taken for the interpreter's own, so that all else is computed from equal lists.
+/// taken for the interpreter's own, so that all else is computed from equal lists. The outputs that
+/// are `leftOut`, by number, get no rows.
 Reference interpretRows(const ParsedProgram &program, const HostProblem &problem,
-                        std::span<const Row> rows, std::span<const TensorView> results);
+                        std::span<const Row> rows, std::span<const TensorView> results,
+                        const std::set<size_t> &leftOut = {});
 
 } // namespace sparse_attn

@@ -1,5 +1,6 @@
 #include "compiler/Interpreter/RowProgram.h"
 
+#include "compiler/Interpreter/Gradients.h"
 #include "compiler/Interpreter/Select.h"
 #include "compiler/Interpreter/Vectors.h"
 #include "support/Parallel.h"
@@ -33,7 +34,7 @@ Step makeSlackOfAttention(Slot slot, ElementType type) {
 
 Slot RowProgram::slotOf(mlir::Value tensor) {
   if (!slots.contains(tensor)) {
-    if (mlir::Operation *op = tensor.getDefiningOp())
+    if (mlir::Operation *op = tensor.getDefiningOp(); op && !llvm::isa<ir::GradientOp>(op))
       for (mlir::Value result : op->getResults())
         addSlot(result);
     else
@@ -79,6 +80,7 @@ Step RowProgram::makeStep(mlir::Value tensor) {
       .Case([&](ir::RopeOp op) { return makeRope(op, *this); })
       .Case([&](ir::ScoreOp op) { return makeScore(op, *this); })
       .Case<ir::TopKOp, ir::TopPOp>([&](auto op) { return makeSelect(op, *this); })
+      .Case([&](ir::GradientOp) { return makeGradient(llvm::cast<mlir::OpResult>(tensor), *this); })
       .Default([](mlir::Operation *op) -> Step { cannotInterpret(op); });
 }
 

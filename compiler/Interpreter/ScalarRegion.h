@@ -34,8 +34,23 @@ public:
   /// For a score region: replaces the score of each key. There are at most `lanes` keys.
   void modifyScores(const Query &query, std::span<const int64_t> keys, std::span<double> scores,
                     Registers &registers) const;
+  /// For a pullback: replaces the gradient of each key's modified score by that of its score.
+  void pullBack(const Query &query, std::span<const int64_t> keys, std::span<const double> scores,
+                std::span<double> gradients, Registers &registers) const;
+  /// After `pullBack` of `count` keys: calls `add(place, term)` for what goes to a table's
+  /// gradient, which is contiguous.
+  void forEachAddend(size_t table, size_t count, const Registers &registers,
+                     llvm::function_ref<void(int64_t, double)> add) const;
 
 private:
+  /// An `accumulate`, by its registers.
+  struct Accumulation {
+    size_t table, term;
+    std::vector<size_t> indices;
+    std::optional<size_t> condition;
+    std::vector<int64_t> shape;
+  };
+
   const Register &evaluate(const Query &query, std::span<const int64_t> keys,
                            Registers &registers) const;
 
@@ -45,6 +60,7 @@ private:
   size_t result = 0;
   bool headIsUsed;
   std::vector<Instruction> instructions;
+  std::vector<Accumulation> accumulations;
 };
 
 /// What `op` does. It reads the registers `operands` and writes `result`.

@@ -130,6 +130,21 @@ void Select::adopt(const Query &query, const Ranking &ranking,
         layout.groups > 1 ? fmt::format("in group {}, {}", query.head, fault) : fault;
 }
 
+/// Reads the list, and makes no scores.
+Step makeRecalled(const ir::Selection &selection, ir::RecallOp recall, RowProgram &rows) {
+  return [layout = SelectionLayout(selection, rows.environment()),
+          width = rows.environment().integer(selection.k), list = rows.slotOf(recall.getList()),
+          result = rows.slotOf(selection.op->getResult(0))](Row, RowValues &values) {
+    llvm::fill(values[result], -1);
+    for (int64_t group = 0; group < layout.groups; ++group) {
+      double *chosen = values[result].data() + group * layout.capacity, last = -1;
+      for (double entry : std::span(values[list]).subspan(group * width, width))
+        if (entry > last && entry < double(layout.entries))
+          *chosen++ = last = entry;
+    }
+  };
+}
+
 } // namespace
 
 SelectionLayout::SelectionLayout(const ir::Selection &selection, const Environment &environment) {
@@ -152,7 +167,9 @@ KeySet SelectionLayout::keysOf(std::span<const double> slot, int64_t group, int6
 }
 
 Step makeSelect(mlir::Operation *op, RowProgram &rows) {
-  return shareAsStep<Select>(ir::asSelection(op).value(), rows);
+  const ir::Selection selection = ir::asSelection(op).value();
+  auto recall = selection.scores.getDefiningOp<ir::RecallOp>();
+  return recall ? makeRecalled(selection, recall, rows) : shareAsStep<Select>(selection, rows);
 }
 
 } // namespace sparse_attn::interpreter

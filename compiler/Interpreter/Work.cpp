@@ -1,6 +1,7 @@
 #include "compiler/Interpreter/Work.h"
 
 #include "compiler/Interpreter/Cost.h"
+#include "compiler/Interpreter/Gradients.h"
 #include "compiler/Interpreter/Patterns.h"
 #include "dialect/SparseAttn/Shapes.h"
 
@@ -58,9 +59,10 @@ double neededShare(Environment &environment, mlir::Value scores) {
   return share;
 }
 
-double operationsOf(ir::AttendOp attend, Environment &environment) {
-  int64_t widths =
-      environment.shapeOf(attend.getQuery()).back() + environment.shapeOf(attend.getOut()).back();
+double operationsOf(ir::AttentionOp attend, Environment &environment) {
+  int64_t depth = environment.shapeOf(attend.getQuery()).back();
+  int64_t values = environment.integer(ir::valueWidthOf(attend));
+  int64_t widths = llvm::isa<ir::AttendGradOp>(*attend) ? 3 * depth + 2 * values : depth + values;
   double pairs = 0;
   for (const ir::KeySource &source : ir::sourcesOf(attend)) {
     Pattern::Sizes sizes = Pattern::sizesOf(attend, source.key, environment);
@@ -78,21 +80,33 @@ double operationsOf(ir::ScoreOp score, Environment &environment) {
   return 2 * products;
 }
 
-} // namespace
-
-double estimateOperations(const ParsedProgram &program, const HostProblem &problem) {
-  Environment environment(program, problem);
-  llvm::SetVector<mlir::Value> live = dependenciesOf(environment.program().returnOp().getOutputs());
+/// For all rows of the tensors.
+double operationsFor(mlir::ValueRange tensors, Environment &environment) {
+  llvm::SetVector<mlir::Value> live = dependenciesOf(tensors);
   double operations = 0;
   for (mlir::Operation &op : environment.program().block()) {
     if (llvm::none_of(op.getResults(), [&](mlir::Value result) { return live.contains(result); }))
       continue;
-    if (auto attend = llvm::dyn_cast<ir::AttendOp>(op))
+    if (auto attend = llvm::dyn_cast<ir::AttentionOp>(op))
       operations += operationsOf(attend, environment);
     else if (auto score = llvm::dyn_cast<ir::ScoreOp>(op))
       operations += operationsOf(score, environment);
   }
   return operations;
+}
+
+} // namespace
+
+double estimateOperations(const ParsedProgram &program, const HostProblem &problem) {
+  Environment environment(program, problem);
+  return operationsFor(environment.program().returnOp().getOutputs(), environment);
+}
+
+double estimateOperationsOfTotals(const ParsedProgram &program, const HostProblem &problem,
+                                  size_t output) {
+  Environment environment(program, problem);
+  const mlir::Value tensor = environment.program().returnOp().getOutputs()[output];
+  return operationsFor(llvm::filter_to_vector(dependenciesOf(tensor), isTotal), environment);
 }
 
 double estimateRowCost(const ParsedProgram &program, const HostProblem &problem) {
@@ -113,6 +127,13 @@ double estimateKeptBytes(const ParsedProgram &program, const HostProblem &proble
   for (auto score : block.getOps<ir::ScoreOp>())
     if (score.getKey().getDefiningOp())
       copies[score.getKey()] = 2;
+  // The gradients of keys read every query's row.
+  for (auto gradient : block.getOps<ir::AttendGradOp>()) {
+    copies[gradient.getDKey()] = copies[gradient.getDValue()] = 1;
+    for (mlir::Value tensor : {gradient.getQuery(), gradient.getUpstream()})
+      if (tensor.getDefiningOp())
+        copies[tensor] = 1;
+  }
   double bytes = 0;
   for (auto [tensor, count] : copies) {
     RowLayout layout = environment.layoutOf(tensor);
