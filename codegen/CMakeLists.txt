@@ -4,7 +4,7 @@ embed_files(DeviceFiles.inc device/Arithmetic.cuh device/Common.cuh device/Hoppe
 
 add_library(sparse_attn_codegen STATIC
   Arguments.cpp DeviceHeader.cpp EmitScalars.cpp LaunchPlan.cpp PrintCuda.cpp ToEmitC.cpp
-  Distribute/Box.cpp Distribute/Control.cpp Distribute/Distribute.cpp Distribute/GlobalAccess.cpp
+  Distribute/Atomics.cpp Distribute/Box.cpp Distribute/Control.cpp Distribute/Distribute.cpp Distribute/GlobalAccess.cpp
   Distribute/Products.cpp Distribute/RegisterTiles.cpp Distribute/SharedAccess.cpp
   Distribute/Synchronisation.cpp Distribute/Store.cpp Distribute/Thread.cpp Distribute/Words.cpp)
 target_sources(sparse_attn_codegen PRIVATE Distribute/Unpack.cpp)

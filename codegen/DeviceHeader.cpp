@@ -30,7 +30,9 @@ std::string defineWgmma(const WgmmaForm &form) {
                      : fmt::format("%{}", sums + 2);
   // 8-bit operands are always K-major, and their instruction has no operands to say so.
   bool isByte = form.type == "e4m3";
-  std::string majors = fmt::format("{}, {:d}", form.registers ? "" : ", 0", form.transposed);
+  std::string majors = fmt::format(
+      "{}, {:d}", form.registers ? "" : fmt::format(", {:d}", form.crossed), form.transposed);
+  std::string_view fromShared = form.crossed ? "crossed" : "shared";
   return fmt::format(
       "template <>\n"
       "DEVICE void wgmma_{source}<{type}, {n}, {transposed}>(float *d, {aType}a, int64_t b, bool "
@@ -41,7 +43,7 @@ std::string defineWgmma(const WgmmaForm &form) {
       "      : {outputs}\n"
       "      : \"l\"(b), \"r\"(+add), {aInputs});\n"
       "}}\n",
-      fmt::arg("source", form.registers ? "registers" : "shared"), fmt::arg("type", form.type),
+      fmt::arg("source", form.registers ? "registers" : fromShared), fmt::arg("type", form.type),
       fmt::arg("n", form.columns), fmt::arg("transposed", form.transposed),
       fmt::arg("aType", form.registers ? "const int32_t *" : "int64_t "), fmt::arg("add", sums + 1),
       fmt::arg("placeholders", placeholders), fmt::arg("a", a), fmt::arg("b", sums),

@@ -6,13 +6,14 @@
 
 namespace sparse_attn {
 
-/// One specialisation of `wgmma_shared` or `wgmma_registers`.
+/// One specialisation of `wgmma_shared`, `wgmma_registers` or `wgmma_crossed`.
 struct WgmmaForm {
   /// "bf16", "f16" or "e4m3".
   std::string type;
   int columns = 0;
   bool transposed = false;
   bool registers = false;
+  bool crossed = false;
 
   auto operator<=>(const WgmmaForm &) const = default;
 };

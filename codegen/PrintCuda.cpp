@@ -18,7 +18,8 @@ std::set<WgmmaForm> wgmmaForms(ModuleOp module) {
     rest.rtrim('>').split(words, ", ");
     int columns = 0;
     if (name.starts_with("wgmma_") && words.size() == 3 && llvm::to_integer(words[1], columns))
-      forms.insert({words[0].str(), columns, words[2] == "true", name == "wgmma_registers"});
+      forms.insert({words[0].str(), columns, words[2] == "true", name == "wgmma_registers",
+                    name == "wgmma_crossed"});
   });
   return forms;
 }

@@ -24,8 +24,10 @@ LayoutAttr layoutFor(RankedTensorType tile, int64_t warps) {
     return {};
   int64_t columnWarps = warps / rowWarps;
   int64_t columns = tile.getDimSize(1);
-  // Warps that share rows take whole slabs each.
+  // Warps that share rows take whole slabs each, or halves of the only one.
   int64_t unit = columnWarps > 1 ? 64 * columnWarps : 32 / bytesOf(tile.getElementType());
+  if (columnWarps == 2 && columns == 64)
+    unit = 64;
   if (columns != 1 && columns != 4 && (columns == 0 || columns % unit != 0))
     return {};
   return LayoutAttr::get(tile.getContext(), rowWarps, columnWarps);
@@ -35,7 +37,8 @@ LogicalResult assignTile(Value value, Operation *owner) {
   auto tile = dyn_cast<RankedTensorType>(value.getType());
   if (!tile)
     return success();
-  if (!isa<TileDialect, scf::SCFDialect>(owner->getDialect()) || isa<LoadOp, SliceOp>(owner))
+  if (!isa<TileDialect, scf::SCFDialect>(owner->getDialect()) ||
+      isa<LoadOp, SliceOp, StackOp>(owner))
     return owner->emitOpError(
         "cannot give a tile in registers; use tile.map, and tile-schedule first");
   LayoutAttr layout = tile.getRank() == 1 || tile.getRank() == 2
@@ -75,11 +78,16 @@ LogicalResult checkOperands(Operation *op) {
   } else if (auto mma = dyn_cast<MmaOp>(op)) {
     if (inRegisters(mma.getB()))
       return op->emitOpError("needs b in a buffer");
+    if (mma.getTransposedA() && (inRegisters(mma.getA()) || !mma.getAsync()))
+      return op->emitOpError("must be async, with a in a buffer, to transpose a");
     if (bytesOf(shapeOf(mma.getA()).element) == 1 && (inRegisters(mma.getA()) || !mma.getAsync()))
       return op->emitOpError("of 8-bit floats must be async, with a in a buffer");
     if (shapeOf(mma.getA()).element.isF32() && inRegisters(mma.getA()) == mma.getTransposed())
       return op->emitOpError(
           "of f32 needs a in a buffer if b is transposed, and else in registers");
+  } else if (auto scatter = dyn_cast<ScatterOp>(op)) {
+    if (shapeOf(scatter.getValue()).rows != warpRows * warpsAround(op))
+      return op->emitOpError("needs each row in one warp");
   } else if (auto presence = dyn_cast<PresenceOp>(op)) {
     if (presence.getList().getType().getDimSize(0) > warpSize)
       return op->emitOpError("needs a list that one warp holds; use tile.publish");

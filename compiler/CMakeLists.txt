@@ -19,6 +19,7 @@ target_sources(sparse_attn_compiler PRIVATE
 target_sources(sparse_attn_compiler PRIVATE
   Tiling/Rows/Chain.cpp Tiling/Rows/KeyPool.cpp Tiling/Rows/Row.cpp Tiling/Rows/RowOps.cpp
   Tiling/Rows/Rows.cpp Tiling/Rows/ScorePool.cpp)
+target_sources(sparse_attn_compiler PRIVATE Tiling/Sums.cpp)
 target_sources(sparse_attn_compiler PRIVATE AttendSchedule.cpp)
 target_sources(sparse_attn_compiler PRIVATE Tiling/PieceMerge.cpp Tiling/Pieces.cpp)
 target_sources(sparse_attn_compiler PRIVATE

@@ -79,7 +79,7 @@ void distribute(KernelOp kernel) {
     if (!isa<RoleOp>(op))
       t.lower(op);
   if (!roles.empty())
-    lowerRoles(t, roles, warp, launchRegisters(t.warps));
+    lowerRoles(t, roles, warp, launchRegisters(kernel));
   kernel.erase();
 }
 

@@ -28,17 +28,18 @@ Val depthMajor(Thread &t, const Place &place, Val row, Val step) {
                     piece / 8 * place.slab() + piece % 8 * pieceBytes, 0);
 }
 
-/// Columns from `column` on, with the summed axis down the rows.
-Val columnMajor(Thread &t, const Place &place, Val column, Val step) {
-  return descriptor(t, place, place.base + (column / 64 + place.firstPiece / 8) * place.slab(),
+/// `width` columns from `column` on, with the summed axis down the rows.
+Val columnMajor(Thread &t, const Place &place, Val column, int64_t width, Val step) {
+  Val inSlab = width < 64 ? column % 64 * 2 : t.i32(0);
+  return descriptor(t, place,
+                    place.base + (column / 64 + place.firstPiece / 8) * place.slab() + inSlab,
                     step * (16 * slabBytes), place.slab());
 }
 
 /// ptxas fits each instruction into the registers that the block is launched with, of which it
 /// keeps 26 for itself.
 int64_t instructionWidth(MmaOp op, int64_t width) {
-  auto warps = static_cast<int64_t>(op->getParentOfType<KernelOp>().getWarps());
-  while (width > 256 || 26 + 4 + width / 2 > launchRegisters(warps))
+  while (width > 256 || 26 + 4 + width / 2 > launchRegisters(op->getParentOfType<KernelOp>()))
     width /= 2;
   return width;
 }
@@ -46,6 +47,8 @@ int64_t instructionWidth(MmaOp op, int64_t width) {
 void multiplyAsync(Thread &t, MmaOp op, Val sums) {
   Fragment fragment(op.getResult());
   auto [rows, depth, element] = shapeOf(op.getA());
+  if (op.getTransposedA())
+    std::swap(rows, depth);
   int64_t rowGroups = rows / 64;
   Val row = t.warpgroup % rowGroups * 64;
   Val firstColumn = fragment.columnWarps > 1 ? t.warpgroup / rowGroups * fragment.width : t.i32(0);
@@ -64,14 +67,21 @@ void multiplyAsync(Thread &t, MmaOp op, Val sums) {
 
   std::vector<std::string> form{typeWord(element), std::to_string(width),
                                 op.getTransposed() ? "false" : "true"};
+  auto left = [&](Val step) -> std::pair<StringRef, Val> {
+    if (inRegisters(op.getA()))
+      return {"wgmma_registers", t.tail(t[op.getA()], step * 4)};
+    if (op.getTransposedA())
+      return {"wgmma_crossed", columnMajor(t, t.place(op.getA()), row, 64, step)};
+    return {"wgmma_shared", depthMajor(t, t.place(op.getA()), row, step)};
+  };
   t.unrolled(depth * bytesOf(element) / (2 * pieceBytes), [&](Val step) {
     t.unrolled(fragment.width / width, [&](Val part) {
       Val column = firstColumn + part * width;
-      Val a = inRegisters(op.getA()) ? t.tail(t[op.getA()], step * 4)
-                                     : depthMajor(t, t.place(op.getA()), row, step);
-      t.call(inRegisters(op.getA()) ? "wgmma_registers" : "wgmma_shared", form,
+      auto [callee, a] = left(step);
+      t.call(callee, form,
              {t.tail(sums, part * (width / 2)), a,
-              op.getTransposed() ? depthMajor(t, b, column, step) : columnMajor(t, b, column, step),
+              op.getTransposed() ? depthMajor(t, b, column, step)
+                                 : columnMajor(t, b, column, width, step),
               op.getAddend() ? t.i1(true) : step > 0});
     });
   });

@@ -16,10 +16,11 @@ void copyByTma(Thread &t, CopyOp op) {
   int64_t slabColumns = slabBytes / box.elementBytes();
   int64_t slabs = llvm::divideCeilSigned(op.getBox().back(), slabColumns);
   Vals indices = box.indicesOf(t.i32(0));
-  t.call("mbar_expect", {}, {barrier, t.i32(slabs * place.slab())});
+  t.call("mbar_expect", {}, {barrier, t.i32(slabs * box.rows() * slabBytes)});
   t.unrolled(slabs, [&](Val slab) {
-    Values inputs{place.base + (slab + place.firstPiece / 8) * place.slab(),
-                  box.describe(place.rows), barrier, indices.back() + slab * slabColumns};
+    Values inputs{place.base + (slab + place.firstPiece / 8) * place.slab() +
+                      op.getRow() * slabBytes,
+                  box.describe(box.rows()), barrier, indices.back() + slab * slabColumns};
     llvm::append_range(inputs, llvm::drop_begin(llvm::reverse(indices)));
     t.call("tma_load", policyWord(op), inputs);
   });
@@ -129,7 +130,12 @@ void lower(Thread &t, GetOp op) {
     return;
   }
   t.mapping.map(result, Value(t.arrayFor(result.getType())));
-  if (shapeOf(result).columns == 1)
+  if (shapeOf(result).rows == 1) {
+    Val first = t.place(op.getBuffer()).base + t.threadId() % 4 * 8;
+    t.unrolled(shapeOf(result).columns / 8, [&](Val i) {
+      t.call("ld_shared_floats", {"2"}, {t.tail(t[result], i * 2), first + i * 32});
+    });
+  } else if (shapeOf(result).columns == 1)
     t.call("ld_shared_floats", {"2"},
            {t[result], quadAddress(t, result, op.getBuffer(), t.threadId())});
   else

@@ -43,8 +43,9 @@ Val Place::address(Val row, Val lanePiece, Val piece, Val rowOffset) const {
 void Thread::lower(Operation &op) {
   setLoc(op.getLoc());
   if (!lowerControl(*this, &op) && !lowerRegisterTile(*this, &op) &&
-      !lowerGlobalAccess(*this, &op) && !lowerStore(*this, &op) && !lowerSharedAccess(*this, &op) &&
-      !lowerProduct(*this, &op) && !lowerSynchronisation(*this, &op) && !lowerWords(*this, &op))
+      !lowerGlobalAccess(*this, &op) && !lowerStore(*this, &op) && !lowerAtomics(*this, &op) &&
+      !lowerSharedAccess(*this, &op) && !lowerProduct(*this, &op) &&
+      !lowerSynchronisation(*this, &op) && !lowerWords(*this, &op))
     clone(op, mapping);
 }
 

@@ -95,6 +95,7 @@ std::string typeWord(mlir::Type element);
 bool lowerControl(Thread &t, mlir::Operation *op);
 bool lowerRegisterTile(Thread &t, mlir::Operation *op);
 bool lowerGlobalAccess(Thread &t, mlir::Operation *op);
+bool lowerAtomics(Thread &t, mlir::Operation *op);
 bool lowerStore(Thread &t, mlir::Operation *op);
 bool lowerSharedAccess(Thread &t, mlir::Operation *op);
 bool lowerWords(Thread &t, mlir::Operation *op);

@@ -106,6 +106,19 @@ DEVICE int32_t atomic_add(int64_t address, int32_t value) {
   asm volatile("atom.global.add.u32 %0, [%1], %0;" : "+r"(value) : "l"(address) : "memory");
   return value;
 }
+DEVICE void red_global(int64_t address, bool ok, float value) {
+  asm volatile(PREDICATED("%1", "red.global.add.f32 [%0], %2")::"l"(address), "r"(+ok), "f"(value));
+}
+// The address is aligned to 16 bytes.
+DEVICE void red_global_quad(int64_t address, bool ok, float a, float b, float c, float d) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile(PREDICATED("%1", "red.global.add.v4.f32 [%0], {%2, %3, %4, %5}")
+               ::"l"(address), "r"(+ok), "f"(a), "f"(b), "f"(c), "f"(d));
+#else
+  red_global(address, ok, a), red_global(address + 4, ok, b);
+  red_global(address + 8, ok, c), red_global(address + 12, ok, d);
+#endif
+}
 DEVICE void prefetch_l2(int64_t address, bool ok) {
   asm volatile(PREDICATED("%1", "prefetch.global.L2 [%0]")::"l"(address), "r"(+ok));
 }

@@ -107,4 +107,6 @@ DEVICE int64_t descriptor(int32_t low, int32_t high) {
 // grows with N, so each form that a kernel uses is defined after this header. With e4m3 the
 // depth is 32, both operands are K-major descriptors, and the sums have fewer bits than f32.
 template <typename T, int N, bool Transposed> DEVICE void wgmma_shared(float *d, int64_t a, int64_t b, bool add);
+// As wgmma_shared, with A MN-major.
+template <typename T, int N, bool Transposed> DEVICE void wgmma_crossed(float *d, int64_t a, int64_t b, bool add);
 template <typename T, int N, bool Transposed> DEVICE void wgmma_registers(float *d, const int32_t *a, int64_t b, bool add);

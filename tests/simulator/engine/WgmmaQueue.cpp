@@ -113,7 +113,7 @@ void WgmmaQueue::issue(const Lanes &lanes, SharedMemory &shared, const Access &r
   auto touch = [&](Piece piece) { shared.touch(piece.address, 16, read, known); };
   forEachPiece(operands.bDescriptor, operands.transposed, 0, operands.n, touch);
   if (!operands.aRegisters) {
-    forEachPiece(operands.aDescriptor, false, product.firstRow, 16, touch);
+    forEachPiece(operands.aDescriptor, operands.transposedA, product.firstRow, 16, touch);
     return;
   }
   for (int lane = 0; lane < warpSize; ++lane) {
@@ -141,10 +141,11 @@ void WgmmaQueue::execute(size_t upTo, SharedMemory &shared) {
         for (int lane = 0; lane < warpSize; ++lane)
           unpackA(a, operands.type, lane, product.aValues[lane].data());
       } else {
-        forEachPiece(operands.aDescriptor, false, product.firstRow, 16, [&](Piece piece) {
-          unpackPiece(&a[piece.mn * 16 + piece.k], 1, operands.type, shift,
-                      shared.at(piece.address));
-        });
+        forEachPiece(operands.aDescriptor, operands.transposedA, product.firstRow, 16,
+                     [&](Piece piece) {
+                       unpackPiece(&a[piece.mn * 16 + piece.k], operands.transposedA ? 16 : 1,
+                                   operands.type, shift, shared.at(piece.address));
+                     });
       }
       std::array<float, 4096> b;
       forEachPiece(operands.bDescriptor, operands.transposed, 0, operands.n, [&](Piece piece) {

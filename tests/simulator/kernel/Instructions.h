@@ -16,6 +16,7 @@ struct WgmmaOperands {
   const int *aRegisters;
   long long aDescriptor;
   long long bDescriptor;
+  bool transposedA = false;
 };
 
 /// What the running thread of a kernel asks of the engine. See codegen/device for the meanings.

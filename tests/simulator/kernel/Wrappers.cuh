@@ -144,6 +144,23 @@ DEVICE void st_global_words(int64_t address, bool ok, const int32_t *words, HERE
 DEVICE int32_t atomic_add(int64_t address, int32_t value, HERE) {
   return sim::at(line).atomicAdd(address, value);
 }
+// The simulator runs one thread at a time.
+template <int Count>
+DEVICE void addFloats(int64_t address, const float (&terms)[Count], int line) {
+  float sums[Count];
+  sim::at(line).loadGlobal(sums, address, 4 * Count);
+  for (int i = 0; i < Count; ++i)
+    sums[i] += terms[i];
+  sim::at(line).storeGlobal(address, sums, 4 * Count);
+}
+DEVICE void red_global(int64_t address, bool ok, float value, HERE) {
+  if (ok)
+    addFloats(address, {value}, line);
+}
+DEVICE void red_global_quad(int64_t address, bool ok, float a, float b, float c, float d, HERE) {
+  if (ok)
+    addFloats(address, {a, b, c, d}, line);
+}
 DEVICE void prefetch_l2(int64_t, bool) {}
 
 DEVICE int32_t ld_shared(int32_t address, HERE) {
@@ -314,6 +331,12 @@ DEVICE void wgmma_shared(float *d, int64_t a, int64_t b, bool add, HERE) {
   static_assert(N >= 8 && N <= 256 && N % 8 == 0);
   static_assert(sim::Format<T>::half != sim::Half::E4M3 || !Transposed);
   sim::at(line).wgmma({sim::Format<T>::half, N, Transposed, add, d, nullptr, a, b});
+}
+template <typename T, int N, bool Transposed>
+DEVICE void wgmma_crossed(float *d, int64_t a, int64_t b, bool add, HERE) {
+  static_assert(N >= 8 && N <= 256 && N % 8 == 0);
+  static_assert(sim::Format<T>::half != sim::Half::E4M3);
+  sim::at(line).wgmma({sim::Format<T>::half, N, Transposed, add, d, nullptr, a, b, true});
 }
 template <typename T, int N, bool Transposed>
 DEVICE void wgmma_registers(float *d, const int32_t *a, int64_t b, bool add, HERE) {
