@@ -119,6 +119,15 @@ DEVICE void red_global_quad(int64_t address, bool ok, float a, float b, float c,
   red_global(address + 8, ok, c), red_global(address + 12, ok, d);
 #endif
 }
+// Of unsigned words.
+DEVICE void red_global_max(int64_t address, bool ok, int32_t value) {
+  asm volatile(PREDICATED("%1", "red.global.max.u32 [%0], %2")::"l"(address), "r"(+ok), "r"(value));
+}
+// Rounds to the nearest integer, and adds that to an i64. Unspecified if it does not fit an i32.
+DEVICE void red_global_rounded(int64_t address, bool ok, float value) {
+  asm volatile(PREDICATED("%1", "red.global.add.u64 [%0], %2")
+               ::"l"(address), "r"(+ok), "l"((int64_t)__float2int_rn(value)));
+}
 DEVICE void prefetch_l2(int64_t address, bool ok) {
   asm volatile(PREDICATED("%1", "prefetch.global.L2 [%0]")::"l"(address), "r"(+ok));
 }

@@ -52,6 +52,19 @@ PROBE(bytesAndPairs) {
   CHECK(got == Words{int32_t(0xff83007e), 0x0001fff2, 0x43e0bb00, 0x38804041});
 }
 
+PROBE(integerAtomics) {
+  Words got = target.run({.body = R"(
+    red_global_max(out, thread != 63, thread * 3);
+    red_global_max(out + 4, true, thread == 5 ? -2 : thread);
+    red_global_rounded(out + 8, thread < 4, thread + 0.5f);
+    red_global_rounded(out + 16, true, -0x1p27f);)",
+                          .threads = 64,
+                          .blocks = 3,
+                          .output = Words(6)});
+  // Ties go to even; and 192 terms of -2^27 are -6 * 2^32.
+  CHECK(got == Words{186, -2, 3 * (0 + 2 + 2 + 4), 0, 0, -6});
+}
+
 PROBE(sharedAtomics) {
   Words got = target.run({.body = R"(
     st_shared_quad(shared, thread == 0, 0, 0, -5, 0);

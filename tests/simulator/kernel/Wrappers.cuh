@@ -161,6 +161,22 @@ DEVICE void red_global_quad(int64_t address, bool ok, float a, float b, float c,
   if (ok)
     addFloats(address, {a, b, c, d}, line);
 }
+DEVICE void red_global_max(int64_t address, bool ok, int32_t value, HERE) {
+  if (!ok)
+    return;
+  uint32_t word;
+  sim::at(line).loadGlobal(&word, address, 4);
+  word = word < uint32_t(value) ? value : word;
+  sim::at(line).storeGlobal(address, &word, 4);
+}
+DEVICE void red_global_rounded(int64_t address, bool ok, float value, HERE) {
+  if (!ok || !(__builtin_fabsf(value) < 0x1p31f))
+    return;
+  uint64_t sum;
+  sim::at(line).loadGlobal(&sum, address, 8);
+  sum += int64_t(__builtin_rintf(value));
+  sim::at(line).storeGlobal(address, &sum, 8);
+}
 DEVICE void prefetch_l2(int64_t, bool) {}
 
 DEVICE int32_t ld_shared(int32_t address, HERE) {
