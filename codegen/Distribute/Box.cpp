@@ -66,7 +66,7 @@ Val Box::describe(int64_t rows) const {
     box[axis] = std::min(box[axis], rows);
     rows /= box[axis];
   }
-  return t.make<TensorMapOp>(t[tensor], box);
+  return t.make<TensorMapOp>(t[tensor], box, IntegerAttr());
 }
 
 Access Box::elementAt(Thread &t, Value tensor, ValueRange indices) {

@@ -30,6 +30,8 @@ constexpr int64_t pieceBytes = 16;
 
 /// On an `scf.for`: how many iterations to unroll; 0 is all.
 constexpr llvm::StringLiteral unrollAttrName = "tile.unroll";
+/// On an op at the top of a `tile.work`: a schedule computes it at the item's start, not in a loop.
+constexpr llvm::StringLiteral earlyAttrName = "tile.early";
 /// On the module: the architecture that its kernels are for.
 constexpr llvm::StringLiteral archAttrName = "tile.arch";
 

@@ -77,8 +77,8 @@ def Tile_TensorOp : Tile_Op<"tensor", [Pure, AttrSizedOperandSegments]> {
     - With `pages`, axes 0 and 1 of `sizes` count pages and their rows, and a window gives the
       extent of axis 1. Row i is row `i % size` of page `pages[0, i / size]`, and is out of range if
       there is no such page. A gather's list holds `page * size + row` already.
-    - With `fields`, the tensor is quantised, and can only be copied. They are the codes, their
-      scales, and perhaps bf16 for the columns that follow. The scales have the tensor's last axes,
+    - With `fields`, the tensor is quantised, and can only be copied. They are the codes, perhaps
+      their scales, and perhaps bf16 for the columns that follow. The scales have the tensor's last axes,
       but one for each `group` columns.
   }];
   let arguments = (ins StrAttr:$tensor_name, StrArrayAttr:$sizes, Tile_Alignment:$strides,

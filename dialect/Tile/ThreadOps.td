@@ -62,7 +62,11 @@ def Tile_StrideOp : Tile_Op<"stride", [Pure]> {
 
 def Tile_TensorMapOp : Tile_Op<"describe", [Pure]> {
   let summary = "The TMA descriptor for boxes of a tensor";
-  let arguments = (ins Tile_Global:$tensor, DenseI64ArrayAttr:$box);
+  let description = [{
+    The box has a side for each axis in memory, or with a pitch. See `Plan::Argument::slidingAxis`
+    for `sliding`.
+  }];
+  let arguments = (ins Tile_Global:$tensor, DenseI64ArrayAttr:$box, OptionalAttr<I64Attr>:$sliding);
   let results = (outs Tile_Descriptor:$result);
   let assemblyFormat = "$tensor `box` $box attr-dict `:` type($tensor)";
 }

@@ -219,8 +219,8 @@ LogicalResult TensorOp::verify() {
                      getType().getDimSize(1) < 1))
     return emitOpError("needs a table of rank 2, and a constant size and a window on axis 1, to be "
                        "paged");
-  if (getFields().size() == 1 || getFields().size() > 3 || static_cast<int64_t>(getGroup()) < 1)
-    return emitOpError("needs 2 or 3 fields, and a positive group");
+  if (getFields().size() > 3 || static_cast<int64_t>(getGroup()) < 1)
+    return emitOpError("needs at most 3 fields, and a positive group");
   if (static_cast<int64_t>(getSizes().size()) != getType().getRank())
     return emitOpError("needs ") << getType().getRank() << " sizes, but has " << getSizes().size();
   return success(llvm::all_of(getSizes().getAsValueRange<StringAttr>(), [&](StringRef size) {
