@@ -19,7 +19,12 @@ target_sources(sparse_attn_compiler PRIVATE
 target_sources(sparse_attn_compiler PRIVATE
   Tiling/Rows/Chain.cpp Tiling/Rows/KeyPool.cpp Tiling/Rows/Row.cpp Tiling/Rows/RowOps.cpp
   Tiling/Rows/Rows.cpp Tiling/Rows/ScorePool.cpp)
-target_sources(sparse_attn_compiler PRIVATE Tiling/Sums.cpp)
+target_sources(sparse_attn_compiler PRIVATE
+  ChooseGradientSchedule.cpp ScheduleChoice.cpp Schedules/GradientFewRows.cpp
+  Schedules/GradientLoop.cpp Schedules/GradientScatter.cpp Schedules/GradientTiles.cpp
+  Schedules/Tickets.cpp Tiling/Gradient/Gradient.cpp Tiling/Gradient/Keys.cpp
+  Tiling/Gradient/Pairs.cpp Tiling/Gradient/Queries.cpp Tiling/Gradient/Readers.cpp
+  Tiling/Gradient/Scatter.cpp Tiling/Sums.cpp Tiling/TileLists.cpp)
 target_sources(sparse_attn_compiler PRIVATE AttendSchedule.cpp)
 target_sources(sparse_attn_compiler PRIVATE Tiling/PieceMerge.cpp Tiling/Pieces.cpp)
 target_sources(sparse_attn_compiler PRIVATE

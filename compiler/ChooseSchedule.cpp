@@ -1,10 +1,6 @@
-#include "compiler/TilePasses.h"
-#include "compiler/Tiling/Problem.h"
+#include "compiler/ScheduleChoice.h"
 #include "compiler/Tiling/Score.h"
 #include "dialect/SparseAttn/Shapes.h"
-
-#include <bit>
-#include <numeric>
 
 using namespace mlir;
 
@@ -14,54 +10,9 @@ namespace sparse_attn::tile {
 
 namespace {
 
-int64_t roundUp(int64_t value, int64_t unit) { return llvm::divideCeilSigned(value, unit) * unit; }
-
-/// The fields of a ScheduleAttr, while they are being chosen.
-struct Choice {
-  ScheduleKind kind = ScheduleKind::Portable;
-  int64_t queries = 1;
-  int64_t heads = 1;
-  int64_t keys = 0;
-  int64_t depth = 0;
-  int64_t values = 0;
-  int64_t stages = 2;
-  int64_t queryStages = 1;
-  int64_t resident = 0;
-  bool stagedOutput = false;
-  int64_t occupancy = 1;
-  bool tight = false;
-  int64_t runs = 1;
-
-  void attachTo(Operation *op) const {
-    op->setAttr(scheduleAttrName, ScheduleAttr::get(op->getContext(), kind, queries, heads, keys,
-                                                    depth, values, stages, queryStages, resident,
-                                                    stagedOutput, occupancy, tight, runs));
-  }
-};
-
-/// Shared memory for barriers and per-row values.
-constexpr int64_t reserved = 1024;
-
-int64_t powerOfTwoFrom(int64_t value) {
-  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(value)));
-}
-
-/// Why TMA and wgmma cannot serve; empty if they can.
-std::string hopperObstacle(StringRef arch, Type element, ValueRange operands) {
-  if (arch != "sm_90a")
-    return "the faster schedules need sm_90a";
-  if (element.isF32())
-    return "the faster schedules need bf16 or f16";
-  for (Value operand : operands)
-    if (ir::alignmentOf(operand) != Alignment::Vectorised)
-      return "the faster schedules need queries, keys and values with contiguous rows whose "
-             "addresses and sizes are multiples of 16 bytes";
-  return "";
-}
-
 Choice chooseForScore(ir::ScoreOp score, StringRef arch) {
   ScoreProblem problem(score);
-  int64_t budget = sharedMemoryLimit(arch) - reserved;
+  int64_t budget = sharedMemoryLimit(arch) - reservedBytes;
   Choice choice{
       .kind = ScheduleKind::Streaming, .heads = powerOfTwoFrom(problem.groupHeads), .keys = 128};
   int64_t bytes = problem.multipliesFp8(choice.kind) ? 1 : bytesOf(problem.element);
@@ -96,7 +47,8 @@ Choice chooseForScore(ir::ScoreOp score, StringRef arch) {
 class Chooser {
 public:
   Chooser(ir::AttendOp attend, StringRef arch)
-      : problem(attend), attend(attend), arch(arch), budget(sharedMemoryLimit(arch) - reserved) {}
+      : problem(attend), attend(attend), arch(arch),
+        budget(sharedMemoryLimit(arch) - reservedBytes) {}
 
   Choice choose() {
     bool gathers = problem.listed || problem.depth > 256 || problem.values > 256;
@@ -134,18 +86,12 @@ private:
     return "";
   }
 
-  /// Heads that share their keys fill rows together: fewer queries make a narrower band of keys.
-  void packRows(Choice &choice, int64_t rows) const {
-    choice.heads = std::gcd(std::gcd(problem.groupHeads, problem.leftoverHeads), warpRows);
-    choice.queries = rows / choice.heads;
-  }
-
   Choice queryMajor() {
     constexpr int64_t rows = 128;
     Choice choice{.kind = ScheduleKind::QueryMajor,
                   .depth = roundUp(problem.depth, 16),
                   .values = roundUp(problem.values, 32)};
-    packRows(choice, rows);
+    packRows(choice, problem, rows);
     // A thread holds the output, one tile of scores and one of weights; regions need room too.
     int64_t registers = hasRegions() ? 176 : 192;
     auto spare = [&](int64_t keys) {
@@ -190,15 +136,11 @@ private:
                   .keys = 32,
                   .depth = roundUp(problem.depth, 16),
                   .values = roundUp(problem.values, 32)};
-    int64_t bytes = tileBytes(choice.heads, choice.depth) + 2 * reserved +
+    int64_t bytes = tileBytes(choice.heads, choice.depth) +
                     choice.stages * (tileBytes(choice.keys, choice.depth) +
                                      tileBytes(choice.keys, choice.values));
-    // Both roles get the registers of the one that holds the output. A quarter of a multiprocessor
-    // holds whole warps.
-    int64_t registers = std::min<int64_t>(choice.values / 2 + (hasRegions() ? 160 : 104), 256);
-    int64_t warps = 4 * (16384 / (registers * warpSize));
-    choice.occupancy = std::max<int64_t>(
-        std::min((budget + 2 * reserved) / bytes, warps / (2 * choice.heads / warpRows)), 1);
+    choice.occupancy =
+        fewRowsOccupancy(choice, budget, bytes, choice.values / 2 + (hasRegions() ? 160 : 104));
     return choice;
   }
 
@@ -212,7 +154,7 @@ private:
     if (problem.listed)
       choice.heads = std::clamp<int64_t>(powerOfTwoFrom(problem.sharingHeads), 16, 64);
     else
-      packRows(choice, 64);
+      packRows(choice, problem, 64);
     auto bytes = [&] {
       return tileBytes(choice.queries * choice.heads + choice.keys, choice.depth) +
              tileBytes(choice.keys, choice.values);
@@ -231,11 +173,11 @@ private:
 };
 
 LogicalResult chooseFor(ir::ProgramOp program) {
-  auto isPlanned = [](ir::AttendOp attend) {
+  auto isPlanned = [](ir::AttentionOp attend) {
     return attend.getPattern() &&
            isa<ir::RangedOp, ir::ListedOp>(attend.getPattern().getDefiningOp());
   };
-  if (!program.getSpecializedAttr() || !llvm::all_of(program.getOps<ir::AttendOp>(), isPlanned))
+  if (!program.getSpecializedAttr() || !llvm::all_of(program.getOps<ir::AttentionOp>(), isPlanned))
     return program.emitOpError(
         "must pass sparse-attn-specialize and sparse-attn-plan-iteration first");
   std::string arch = program.specialization().arch;
@@ -243,6 +185,8 @@ LogicalResult chooseFor(ir::ProgramOp program) {
     chooseForScore(score, arch).attachTo(score);
   for (auto attend : program.getOps<ir::AttendOp>())
     Chooser(attend, arch).choose().attachTo(attend);
+  for (auto gradient : program.getOps<ir::AttendGradOp>())
+    chooseGradientSchedules(gradient, arch);
   return success();
 }
 

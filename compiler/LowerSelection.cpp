@@ -1,5 +1,6 @@
 #include "compiler/Passes.h"
 #include "compiler/PatternEmitter.h"
+#include "compiler/Tiling/Gradient/Gradient.h"
 #include "dialect/SparseAttn/Selections.h"
 #include "dialect/SparseAttn/Shapes.h"
 
@@ -110,6 +111,34 @@ void orderLists(ir::AttendGradOp op, OpBuilder &builder) {
       withOrderedLists(op.getPattern(), ir::tensorInfo(op.getKey()).shape[1], copies, builder));
 }
 
+/// Whether the pattern's lists, of which it has some, are all selections of long runs of keys.
+bool selectsRuns(Value pattern) {
+  bool selects = false;
+  for (const Term &leaf : Term::of(pattern).leaves()) {
+    if (leaf.kind != Term::Kind::List)
+      continue;
+    auto chosen = dyn_cast<ir::ChosenOp>(leaf.op);
+    if (!chosen || chosen.getRunAttr().getInt() < tile::leastKeyMajorRun)
+      return false;
+    selects = true;
+  }
+  return selects;
+}
+
+/// Gives the gradients of keys and values to an op of their own, which reads masked tiles.
+void splitSides(ir::AttendGradOp op, RewriterBase &rewriter) {
+  const std::vector<Expr> key = ir::tensorInfo(op.getKey()).shape;
+  if (op.getMaskedTiles() || !selectsRuns(op.getPattern()) ||
+      (op.getDKey().use_empty() && op.getDValue().use_empty()) ||
+      key.back().constantInteger() > 256)
+    return;
+  rewriter.setInsertionPoint(op);
+  auto ofKeys = cast<ir::AttendGradOp>(rewriter.clone(*op));
+  ofKeys.setMaskedTiles(true);
+  rewriter.replaceAllUsesWith(op.getDKey(), ofKeys.getDKey());
+  rewriter.replaceAllUsesWith(op.getDValue(), ofKeys.getDValue());
+}
+
 LogicalResult lowerProgram(ir::ProgramOp program) {
   if (!program.getSpecializedAttr())
     return program.emitError("lowering needs a specialised program: run sparse-attn-specialize");
@@ -124,8 +153,10 @@ LogicalResult lowerProgram(ir::ProgramOp program) {
       selections.push_back(&op);
   for (Operation *op : selections)
     lowerSelection(*ir::asSelection(op), program, rewriter);
-  for (auto gradient : program.getOps<ir::AttendGradOp>())
+  for (auto gradient : llvm::to_vector(program.getOps<ir::AttendGradOp>())) {
+    splitSides(gradient, rewriter);
     orderLists(gradient, rewriter);
+  }
   foldRegions(program);
   return success();
 }

@@ -30,24 +30,13 @@ public:
   }
 
 private:
-  void copy(Slicer &slicer, LoadOp load, const Ring &ring) {
-    Value slot = b.make<AcquireOp>(ring.channel);
-    slicer.copy(load, b.view(ring.buffers, slot), Eviction::Normal);
-    b.add<CommitOp>(ring.channel, slot);
-  }
-
-  /// Each list is read one step ahead. The queries' buffer is the last to come free.
+  /// The queries' buffer is the last to come free.
   void gather(Slicer &item) {
-    auto listAt = [&](Val step) { return a.atStep(item, step)(a.keys.getGather()); };
-    b.loop(b.i32(0), item(a.loop.getUpperBound()), b.i32(1), listAt(b.i32(0)),
-           [&](Val index, Vals list) {
-             Value next = listAt(index + 1);
-             Slicer step = a.atStep(item, index).bind(a.keys.getGather(), list[0]);
-             copy(step, a.keys, keys);
-             copy(step, a.values, values);
-             b.when(equal(index, 0), [&] { copy(step, a.queries, queries); });
-             return Values{next};
-           });
+    forEachList(b, item, a.loop, a.keys.getGather(), [&](Slicer &step, Val index) {
+      keys.copy(b, step, a.keys);
+      values.copy(b, step, a.values);
+      b.when(equal(index, 0), [&] { queries.copy(b, step, a.queries); });
+    });
   }
 
   void attend(Slicer &item) {

@@ -23,12 +23,36 @@ Ring::Ring(Builder &b, int64_t slots, MatrixShape shape)
     : buffers(b.alloc(slots, shape)),
       channel(b.make<ChannelOp>(slots, IntegerAttr(), IntegerAttr(), IntegerAttr())) {}
 
-void Ring::send(Builder &b, Slicer &slicer, LoadOp load, Eviction eviction) const {
-  // The box may depend on a read, which should not wait for the slot.
-  slicer(load.getIndices());
+void Ring::send(Builder &b, Slicer &slicer, ArrayRef<LoadOp> loads, Eviction eviction) const {
+  // A box may depend on a read, which should not wait for the slot.
+  for (LoadOp load : loads)
+    slicer(load.getIndices());
   Value slot = b.make<AcquireOp>(channel);
-  slicer.fill(load, buffers, channel, slot, eviction);
+  int64_t row = 0;
+  for (LoadOp load : loads) {
+    slicer.fill(load, buffers, channel, slot, eviction).setRow(row);
+    row += shapeOf(load).rows;
+  }
   b.add<CommitOp>(channel, slot);
+}
+
+void Ring::copy(Builder &b, Slicer &slicer, LoadOp load) const {
+  Value slot = b.make<AcquireOp>(channel);
+  slicer.copy(load, b.view(buffers, slot), Eviction::Normal);
+  b.add<CommitOp>(channel, slot);
+}
+
+void forEachList(Builder &b, const Slicer &item, scf::ForOp loop, Value list,
+                 function_ref<void(Slicer &, Val)> body) {
+  Slicer shared = item;
+  Val steps = b.uniform(shared(loop.getUpperBound()));
+  auto atStep = [&](Val index) { return Slicer(shared).bind(loop.getInductionVar(), index); };
+  b.loop(b.i32(0), steps, b.i32(1), atStep(b.i32(0))(list), [&](Val index, Vals current) {
+    Value next = atStep(index + 1)(list);
+    Slicer step = atStep(index).bind(list, current[0]);
+    body(step, index);
+    return Values{next};
+  });
 }
 
 Turns::Turns(Builder &b, int64_t groups)
@@ -40,9 +64,10 @@ void Turns::start(Builder &b) const {
 void Turns::await(Builder &b) const { b.add<AwaitOp>(handoff, b.id(Id::Warpgroup)); }
 void Turns::pass(Builder &b) const { b.add<SignalOp>(handoff, (b.id(Id::Warpgroup) + 1) % groups); }
 
-RegisterSplit::RegisterSplit(int64_t groups, bool isTight)
+RegisterSplit::RegisterSplit(int64_t groups, bool isTight, int64_t occupancy)
     : producers(isTight ? 24 : 40),
-      consumers((launchRegisters((groups + 1) * warpsPerGroup) * (groups + 1) - producers) /
-                groups / 8 * 8) {}
+      consumers(
+          (launchRegisters((groups + 1) * warpsPerGroup, occupancy) * (groups + 1) - producers) /
+          groups / 8 * 8) {}
 
 } // namespace sparse_attn::tile

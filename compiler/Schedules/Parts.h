@@ -22,12 +22,19 @@ struct Ring {
   Ring() = default;
   Ring(Builder &b, int64_t slots, MatrixShape shape);
 
-  /// Fills the next slot by TMA.
-  void send(Builder &b, Slicer &slicer, LoadOp load, Eviction eviction) const;
+  /// Fills the next slot by TMA, with the tiles one below the other.
+  void send(Builder &b, Slicer &slicer, llvm::ArrayRef<LoadOp> loads, Eviction eviction) const;
+  /// Fills the next slot by copies that the role's threads share.
+  void copy(Builder &b, Slicer &slicer, LoadOp load) const;
 
   mlir::Value buffers;
   mlir::Value channel;
 };
+
+/// Adds a loop over the steps of `loop` that reads each step's `list` one step ahead. The body
+/// takes a slicer for the step, and its number.
+void forEachList(Builder &b, const Slicer &item, mlir::scf::ForOp loop, mlir::Value list,
+                 llvm::function_ref<void(Slicer &, Val)> body);
 
 /// Has the warpgroups of a role issue their products one after another.
 class Turns {
@@ -48,7 +55,7 @@ private:
 /// The registers of a block with some consumer warpgroups, and one that only feeds TMA.
 struct RegisterSplit {
   /// If `isTight`, the consumers get all that the producers can do without.
-  explicit RegisterSplit(int64_t groups, bool isTight = false);
+  explicit RegisterSplit(int64_t groups, bool isTight = false, int64_t occupancy = 1);
 
   int64_t producers;
   int64_t consumers;

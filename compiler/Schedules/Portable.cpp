@@ -66,6 +66,12 @@ void applyPortable(KernelOp kernel, std::optional<AttentionLoop> prefetched) {
     }
     for (OpOperand &use : llvm::make_early_inc_range(load->getUses())) {
       b.setInsertionPoint(use.getOwner());
+      if (auto slice = dyn_cast<SliceOp>(use.getOwner())) {
+        slice.replaceAllUsesWith(b.view(buffer, b.i32(0), static_cast<int64_t>(slice.getFirst()),
+                                        shapeOf(slice).columns));
+        slice.erase();
+        continue;
+      }
       bool readsBuffers = isa<MmaOp>(use.getOwner()) && use.getOperandNumber() < 2;
       use.set(readsBuffers ? buffer : b.get(buffer));
     }

@@ -4,8 +4,8 @@
 // A consumer issues the scores of step j together with the output product of step j - 1, so its
 // softmax runs under that product; and the warpgroups take turns to issue, so it also runs under
 // the others' products. This goes on across work items, whose boundaries leave no gap.
-#include "compiler/Schedules/Parts.h"
 #include "compiler/Schedules/Schedules.h"
+#include "compiler/Schedules/Tickets.h"
 
 using namespace mlir;
 
@@ -42,7 +42,7 @@ public:
 
   void build() {
     startPersistentKernel(b, a.kernel, "query-major", (groups + 1) * warpsPerGroup);
-    items = Ring(b, 2, {1, 1, b.getI32Type()});
+    tickets = Tickets(b, a.kernel, a.work);
     queries = Ring(b, schedule.getQueryStages(), shapeOf(a.queries));
     keys = Ring(b, schedule.getStages(), shapeOf(a.keys));
     values = Ring(b, schedule.getStages(), shapeOf(a.values));
@@ -61,45 +61,21 @@ public:
   }
 
 private:
-  /// A block starts on the item with its own number. An item past the last one ends every role.
   void dealItems() {
-    Value counter =
-        b.tensor("_tickets", b.getI32Type(), {1}, Strides::Contiguous, /*cleared=*/true);
-    auto announce = [&](Vals next) {
-      b.add<PutOp>(next[0], b.view(items.buffers, next[1]));
-      b.add<CommitOp>(items.channel, next[1]);
-      return Values{next[0] < a.items(b), next[0]};
-    };
-    auto serve = [&](Vals item) {
-      Slicer slicer = a.atItem(b, item[0]);
+    tickets.deal(b, [&](Val item) {
+      Slicer slicer = a.atItem(b, item);
       queries.send(b, slicer, a.queries, Eviction::First);
-      Value slot = b.make<AcquireOp>(items.channel);
-      return Values{b.make<TicketOp>(counter) + b.id(Id::Blocks), slot};
-    };
-    b.repeat({b.id(Id::Block), b.make<AcquireOp>(items.channel)}, announce, serve);
-  }
-
-  /// The next item, and its slot.
-  std::pair<Val, Val> receiveItem() {
-    Val slot = b.make<WaitOp>(items.channel);
-    return {b.make<GetOp>(b.getI32Type(), b.view(items.buffers, slot)), slot};
+    });
   }
 
   void streamTiles(LoadOp load, const Ring &ring) {
-    auto receive = [&](const Vals &) {
-      auto [item, slot] = receiveItem();
-      b.add<ReleaseOp>(items.channel, slot);
-      return Values{item < a.items(b), item};
-    };
-    auto serve = [&](Vals item) {
-      Slicer slicer = a.atItem(b, item[0]);
+    tickets.forEach(b, /*isSolo=*/true, [&](Val item) {
+      Slicer slicer = a.atItem(b, item);
       b.loop(b.i32(0), slicer(a.loop.getUpperBound()), b.i32(1), [&](Val step) {
         Slicer inner = a.atStep(slicer, step);
         ring.send(b, inner, load, Eviction::Normal);
       });
-      return Values{};
-    };
-    b.repeat({}, receive, serve);
+    });
   }
 
   Issued issueScores(Slicer &step, Value querySlot) {
@@ -184,10 +160,10 @@ private:
       Vals last = b.loop(b.i32(1), b.uniform(item(a.loop.getUpperBound())), b.i32(1),
                          Progress::from(ArrayRef(in).drop_front(3)).after({}), oneStep);
       b.add<ReleaseOp>(queries.channel, in[2]);
-      b.add<ReleaseOp>(items.channel, in[1]);
-      auto [next, slot] = receiveItem();
+      tickets.release(b, in[1]);
+      auto [next, slot] = tickets.receive(b);
       next = b.uniform(next);
-      return Progress::from(last).after({next < a.items(b), in[0], next, slot});
+      return Progress::from(last).after({tickets.exists(next), in[0], next, slot});
     };
     // Takes the finished item, the next one, its slot, and the progress of the finished one.
     auto crossBoundary = [&](Vals in) {
@@ -198,7 +174,7 @@ private:
       return next.after({in[1], in[2], querySlot});
     };
 
-    Val slot = receiveItem().second;
+    Val slot = tickets.receive(b).second;
     auto [querySlot, first] = begin(b.id(Id::Block), nullptr);
     first.output = emptyOutput();
     Vals end =
@@ -211,7 +187,7 @@ private:
   ScheduleAttr schedule;
   Builder b;
   int64_t groups;
-  Ring items;
+  Tickets tickets;
   Ring queries;
   Ring keys;
   Ring values;

@@ -1,3 +1,4 @@
+#include "compiler/Schedules/GradientLoop.h"
 #include "compiler/Schedules/Schedules.h"
 #include "compiler/TilePasses.h"
 
@@ -9,6 +10,11 @@ namespace sparse_attn::tile {
 
 namespace {
 
+LogicalResult applyToGradient(KernelOp kernel, LogicalResult (*apply)(GradientLoop &)) {
+  std::optional<GradientLoop> gradient = GradientLoop::match(kernel);
+  return gradient ? apply(*gradient) : failure();
+}
+
 LogicalResult applySchedule(KernelOp kernel) {
   if (!kernel.walk([](LoadOp) { return WalkResult::interrupt(); }).wasInterrupted())
     return success();
@@ -19,6 +25,12 @@ LogicalResult applySchedule(KernelOp kernel) {
   }
   if (schedule.getKind() == ScheduleKind::Streaming)
     return applyStreaming(kernel);
+  if (schedule.getKind() == ScheduleKind::GradientTiles)
+    return applyToGradient(kernel, applyGradientTiles);
+  if (schedule.getKind() == ScheduleKind::GradientFewRows)
+    return applyToGradient(kernel, applyGradientFewRows);
+  if (schedule.getKind() == ScheduleKind::GradientScatter)
+    return applyToGradient(kernel, applyGradientScatter);
   std::optional<AttentionLoop> attention = AttentionLoop::match(kernel);
   if (!attention)
     return failure();

@@ -52,11 +52,12 @@ CopyOp Slicer::copy(LoadOp load, Value buffer, Eviction eviction, int64_t first)
                         eviction);
 }
 
-void Slicer::fill(LoadOp load, Value buffers, Value channel, Value slot, Eviction eviction,
-                  int64_t first) {
+CopyOp Slicer::fill(LoadOp load, Value buffers, Value channel, Value slot, Eviction eviction,
+                    int64_t first) {
   CopyOp op = copy(load, b->view(buffers, slot), eviction, first);
   op.getChannelMutable().assign(channel);
   op.getSlotMutable().assign(slot);
+  return op;
 }
 
 void Slicer::prefetch(LoadOp load, int64_t first, int64_t columns) {

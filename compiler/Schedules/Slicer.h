@@ -29,8 +29,8 @@ public:
   /// Starts to copy the columns of `load` that fill `buffer`, from `first` on.
   CopyOp copy(LoadOp load, mlir::Value buffer, Eviction eviction, int64_t first = 0);
   /// The same by TMA, into `slot` of `buffers`, which `channel` guards.
-  void fill(LoadOp load, mlir::Value buffers, mlir::Value channel, mlir::Value slot,
-            Eviction eviction, int64_t first = 0);
+  CopyOp fill(LoadOp load, mlir::Value buffers, mlir::Value channel, mlir::Value slot,
+              Eviction eviction, int64_t first = 0);
   void prefetch(LoadOp load, int64_t first, int64_t columns);
 
 private:

@@ -15,21 +15,6 @@ namespace {
 /// which costs no accuracy, and most steps need not rescale the output.
 constexpr double slack = 8;
 
-/// CUDA's tanhf is three times as long as this, whose absolute error is about 1e-7.
-void shortenTanh(Builder &b, Operation *within) {
-  OpBuilder::InsertionGuard guard(b);
-  within->walk([&](math::TanhOp op) {
-    b.setInsertionPoint(op);
-    Val x = b(op.getOperand());
-    Val square = x * x;
-    Val large = fused(fastReciprocal(fastExp2(x * (2 * log2e)) + 1), x.like(-2), x.like(1));
-    // Near 0 that error would be large beside the result, and a cap multiplies it.
-    op.replaceAllUsesWith(
-        select(square < 1.0 / 256, fused(square * x, x.like(-1.0 / 3), x), large));
-    op.erase();
-  });
-}
-
 class ItemBuilder {
 public:
   ItemBuilder(Builder &b, const Problem &problem, ScheduleAttr schedule, const WorkItem &item)

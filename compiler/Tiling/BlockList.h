@@ -7,10 +7,6 @@ namespace sparse_attn::tile {
 
 /// The key tiles of each query tile, for a range with a leftover predicate.
 ///
-/// A warp takes a query tile, and its lanes bound the predicate on 32 key tiles at a time. Where
-/// the bounds do not decide, the warp tries pairs until it has met one that is kept and one that is
-/// dropped. So the list holds no empty tile, and marks no full one as cut.
-///
 /// A row of the list is a count, then the first key of each tile, plus 1 if the predicate cuts it.
 class BlockList {
 public:
@@ -23,14 +19,6 @@ public:
   mlir::Value tensor(Builder &b, const WorkItems &items) const;
 
 private:
-  class RowBuilder;
-
-  mlir::Value summaries(Builder &b) const;
-  void buildSummaries(Builder &b) const;
-  /// Adds a kernel with a warp for each batch, group and `last`; the body also gets the lane.
-  void forEachRow(Builder &b, llvm::StringRef title, const Expr &last, const Expr &rounds,
-                  Builder::Body<void(Val, Val, Val, Val)> body) const;
-
   const Problem &problem;
   ScheduleAttr schedule;
   Predicate predicate;

@@ -106,6 +106,20 @@ void requireItems(Builder &b, const Expr &count) {
                    "one call can take fewer than 2^30 tiles of queries; split the batch");
 }
 
+void shortenTanh(Builder &b, Operation *within) {
+  OpBuilder::InsertionGuard guard(b);
+  within->walk([&](math::TanhOp op) {
+    b.setInsertionPoint(op);
+    Val x = b(op.getOperand());
+    Val square = x * x;
+    Val large = fused(fastReciprocal(fastExp2(x * (2 * log2e)) + 1), x.like(-2), x.like(1));
+    // Near 0 that error would be large beside the result, and a cap multiplies it.
+    op.replaceAllUsesWith(
+        select(square < 1.0 / 256, fused(square * x, x.like(-1.0 / 3), x), large));
+    op.erase();
+  });
+}
+
 Val fastExp2(Val x) { return x.builder().make<math::Exp2Op>(x, approximate); }
 Val fastLog2(Val x) { return x.builder().make<math::Log2Op>(x, approximate); }
 Val fastReciprocal(Val x) { return x.builder().make<arith::DivFOp>(x.like(1), x, approximate); }

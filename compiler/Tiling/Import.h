@@ -30,6 +30,8 @@ constexpr double ln2 = 0.6931471805599453;
 Val fastExp2(Val x);
 Val fastLog2(Val x);
 Val fastReciprocal(Val x);
+/// Replaces CUDA's tanhf by a third as much code, whose absolute error is about 1e-7.
+void shortenTanh(Builder &b, mlir::Operation *within);
 inline Val sigmoid(Val x) { return fastReciprocal(fastExp2(x * -log2e) + 1); }
 
 } // namespace sparse_attn::tile

@@ -76,7 +76,9 @@ public:
     if (llvm::all_of(op->getOperandTypes(), [](Type type) { return type.isInteger(1); }))
       return boundLogic();
     if (llvm::all_of(op->getOperandTypes(), [](Type type) { return type.isInteger(32); }))
-      return boundArithmetic();
+      return isa<arith::AndIOp, arith::OrIOp, arith::XOrIOp, arith::ShRUIOp>(op)
+                 ? boundBits()
+                 : boundArithmetic();
     return unknown();
   }
 
@@ -95,6 +97,12 @@ private:
       return atOwnCorners();
     return hull(Interval::point(importOp(b, op, in[0].lo)),
                 Interval::point(importOp(b, op, in[0].hi)));
+  }
+
+  /// Operands that are single values at run time, such as a word of a bitmap, give an exact result.
+  Interval boundBits() {
+    Interval exact = Interval::point(apply(in[0].lo, in[1].lo));
+    return choose(equal(in[0].lo, in[0].hi) & equal(in[1].lo, in[1].hi), exact, boundArithmetic());
   }
 
   Interval boundRemainder() {

@@ -50,25 +50,25 @@ Type convertType(MLIRContext *context, ElementType type) {
   return types.getI1Type();
 }
 
-Problem::Problem(ir::AttendOp attend)
-    : attend(attend), ranged(attend.getPattern().getDefiningOp<ir::RangedOp>()),
-      listed(attend.getPattern().getDefiningOp<ir::ListedOp>()) {
+Problem::Problem(ir::AttentionOp attention)
+    : op(attention), attend(dyn_cast<ir::AttendOp>(*attention)),
+      ranged(op.getPattern().getDefiningOp<ir::RangedOp>()),
+      listed(op.getPattern().getDefiningOp<ir::ListedOp>()) {
   auto compiled = [](const Expr &size) { return size.constantInteger().value_or(1); };
-  ir::TensorInfo query = ir::tensorInfo(attend.getQuery());
-  std::vector<Expr> key = ir::tensorInfo(attend.getKey()).shape;
+  ir::TensorInfo query = ir::tensorInfo(op.getQuery());
+  std::vector<Expr> key = ir::tensorInfo(op.getKey()).shape;
   batch = query.shape[0];
   queries = query.shape[1];
   keys = key[1];
-  tokens = ir::tokensOf(attend);
+  tokens = ir::tokensOf(op);
   heads = compiled(query.shape[2]);
   depth = compiled(query.shape[3]);
-  values = compiled(ir::tensorInfo(attend.getOut()).shape[3]);
-  element = convertType(attend.getContext(), query.type.value_or(ElementType::F32));
+  values = compiled(ir::valueWidthOf(op));
+  element = convertType(op.getContext(), query.type.value_or(ElementType::F32));
   auto headsPerHeadOf = [&](const std::vector<Expr> &shape) {
     return shape.size() == 4 ? heads / compiled(shape[2]) : heads;
   };
-  groupHeads =
-      std::gcd(headsPerHeadOf(key), headsPerHeadOf(ir::tensorInfo(attend.getValue()).shape));
+  groupHeads = std::gcd(headsPerHeadOf(key), headsPerHeadOf(ir::tensorInfo(op.getValue()).shape));
   sharingHeads =
       listed ? std::gcd(groupHeads, static_cast<int64_t>(listed.getHeads())) : groupHeads;
   Region &leftover = listed ? listed.getLeftover() : ranged.getLeftover();

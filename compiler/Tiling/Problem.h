@@ -5,15 +5,18 @@
 
 namespace sparse_attn::tile {
 
-/// The sizes of an attend in a specialised program whose iteration is planned.
+/// The sizes of an attend, or of its gradient, in a specialised program whose iteration is planned.
 struct Problem {
-  explicit Problem(ir::AttendOp attend);
+  explicit Problem(ir::AttentionOp attention);
 
   /// Whether keys are gathered for one query at a time, rather than loaded in consecutive tiles.
   bool gathers(ScheduleAttr schedule) const {
-    return listed || schedule.getKind() == ScheduleKind::GatherPipeline;
+    return listed || schedule.getKind() == ScheduleKind::GatherPipeline ||
+           schedule.getKind() == ScheduleKind::GradientScatter;
   }
 
+  ir::AttentionOp op;
+  /// Null for a gradient.
   ir::AttendOp attend;
   /// One of these is its pattern.
   ir::RangedOp ranged;

@@ -1,5 +1,6 @@
 #include "compiler/TilePasses.h"
 #include "compiler/Tiling/Epilogue.h"
+#include "compiler/Tiling/Gradient/Gradient.h"
 #include "compiler/Tiling/Kernels.h"
 #include "compiler/Tiling/Rows/Rows.h"
 #include "compiler/Tiling/Scoring.h"
@@ -20,6 +21,8 @@ void tileOp(Builder &b, Operation *op) {
     return;
   if (auto attend = dyn_cast<ir::AttendOp>(op))
     buildAttention(b, attend, op->getAttrOfType<ScheduleAttr>(scheduleAttrName));
+  else if (auto gradient = dyn_cast<ir::AttendGradOp>(op))
+    buildAttendGradient(b, gradient);
   else if (auto merge = dyn_cast<ir::MergeOp>(op))
     buildMerge(b, merge);
   else if (auto list = dyn_cast<ir::TokenListOp>(op))
@@ -36,8 +39,8 @@ LogicalResult tileProgram(ir::ProgramOp program) {
   Builder b(program.getLoc(), program);
   program->getParentOp()->setAttr(archAttrName, b.getStringAttr(program.specialization().arch));
   for (Operation &op : program->getRegion(0).front()) {
-    auto attend = dyn_cast<ir::AttendOp>(op);
-    if (isa<ir::AttendOp, ir::ScoreOp>(op) && !op.hasAttrOfType<ScheduleAttr>(scheduleAttrName))
+    auto attend = dyn_cast<ir::AttentionOp>(op);
+    if (isa<ir::AttentionOp, ir::ScoreOp>(op) && !op.hasAttrOfType<ScheduleAttr>(scheduleAttrName))
       return op.emitOpError("must pass sparse-attn-choose-schedule first");
     if (attend && (!attend.getPattern() ||
                    !isa<ir::RangedOp, ir::ListedOp>(attend.getPattern().getDefiningOp())))

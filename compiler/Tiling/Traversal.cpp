@@ -21,11 +21,6 @@ Val dropScores(Val scores, ValueRange perRow, function_ref<Val(Val, ArrayRef<Val
   })[0];
 }
 
-Val onlyIf(Val condition, Val scores, function_ref<Val()> masked) {
-  return scores.builder().either(
-      condition, [&] { return Values{masked()}; }, [&] { return Values{scores}; })[0];
-}
-
 Val atLeastOneStep(Val keys, int64_t tileKeys) { return (maximum(keys, 1) - 1) / tileKeys + 1; }
 
 /// In an aligned tile, `key >> n` is `(first >> n) + (column >> n)`. Only in that form does the
@@ -62,6 +57,11 @@ Val dropOutsideRange(ir::RangedOp pattern, const WorkItem &item, Val first, Val 
 }
 
 } // namespace
+
+Val onlyIf(Val condition, Val scores, function_ref<Val()> masked) {
+  return scores.builder().either(
+      condition, [&] { return Values{masked()}; }, [&] { return Values{scores}; })[0];
+}
 
 Traversal traverseRange(const Problem &problem, ScheduleAttr schedule, const WorkItem &item,
                         Value blockList) {

@@ -24,6 +24,9 @@ struct Traversal {
   std::function<KeyTile(Val)> tileAt;
 };
 
+/// `masked()` if `condition` holds, and else `scores`.
+Val onlyIf(Val condition, Val scores, llvm::function_ref<Val()> masked);
+
 /// Consecutive tiles from the first key that any row sees; or with `blockList`, the tiles in it.
 Traversal traverseRange(const Problem &problem, ScheduleAttr schedule, const WorkItem &item,
                         mlir::Value blockList);

@@ -1,0 +1,202 @@
+#include "compiler/ScheduleChoice.h"
+#include "compiler/Tiling/Gradient/Gradient.h"
+#include "dialect/SparseAttn/Shapes.h"
+
+#include <numeric>
+
+using namespace mlir;
+
+namespace sparse_attn::tile {
+namespace {
+
+int64_t knob(const char *name, int64_t value) { return getenv(name) ? atoi(getenv(name)) : value; }
+
+class Chooser {
+public:
+  Chooser(ir::AttendGradOp op, StringRef arch)
+      : op(op), problem(op), budget(sharedMemoryLimit(arch) - reservedBytes),
+        obstacle(hopperObstacle(arch, problem.element,
+                                {op.getQuery(), op.getKey(), op.getValue(), op.getUpstream()})) {}
+
+  void choose() {
+    bool isWide = std::max(problem.keyWidth, problem.valueWidth) > 256;
+    if (obstacle.empty() && (problem.listed || isWide) && suitsScatter())
+      return scatter().attachTo(op);
+    if (obstacle.empty() && isWide)
+      obstacle =
+          "head sizes above 256 have a faster schedule only for the gradients of both queries "
+          "and record in latent attention, over lists and plain ranges, with no score region";
+    if (!obstacle.empty())
+      op.emitRemark("using the portable schedule for gradients: ") << obstacle;
+
+    if (!obstacle.empty())
+      portableQueries().attachTo(op);
+    else
+      (problem.listed ? fewRows() : queryTiles()).attachTo(op);
+    if (problem.dKey || problem.dValue)
+      (obstacle.empty() && !problem.listed ? keyTiles() : portableKeys())
+          .attachTo(op, keyScheduleAttrName);
+  }
+
+private:
+  bool hasRegion() { return !op.getScore().empty(); }
+  int64_t tileBytes(int64_t rows, int64_t columns) const {
+    return rows * roundUp(columns * bytesOf(problem.element), slabBytes);
+  }
+  int64_t queryBytes(int64_t rows) const {
+    return tileBytes(rows, problem.keyWidth) + tileBytes(rows, problem.valueWidth);
+  }
+  int64_t keyBytes(int64_t rows) const {
+    return problem.sharesRecord ? tileBytes(rows, problem.keyWidth) : queryBytes(rows);
+  }
+  Choice ofWholeRows(ScheduleKind kind) const {
+    return {.kind = kind,
+            .depth = std::max(problem.keyWidth, problem.valueWidth),
+            .values = problem.keyWidth};
+  }
+  /// The next smaller side of a tile. Block tables mostly have sides that are powers of two.
+  int64_t shrink(int64_t side) const { return problem.hasLeftover ? side / 2 : side - 16; }
+
+  bool suitsScatter() {
+    return problem.sharesRecord && problem.dQuery && problem.dKey && !hasRegion() &&
+           !(problem.ranged && problem.hasLeftover) && problem.values % 128 == 0 &&
+           problem.values <= 512 &&
+           (problem.keyWidth == problem.values || problem.keyWidth == problem.values + 64);
+  }
+
+  Choice scatter() {
+    Choice choice = ofWholeRows(ScheduleKind::GradientScatter);
+    choice.heads = choice.keys = 64;
+    choice.values = problem.values;
+    int64_t left = budget - 2 * tileBytes(64, problem.keyWidth) - tileBytes(64, problem.values);
+    choice.stages = std::min<int64_t>(left / (2 * tileBytes(64, 64)), 2);
+    return choice;
+  }
+
+  Choice fewRows() {
+    Choice choice = ofWholeRows(ScheduleKind::GradientFewRows);
+    choice.heads = std::clamp<int64_t>(powerOfTwoFrom(problem.sharingHeads), warpRows, 64);
+    choice.keys = knob("X_FKEYS", 32);
+    choice.stages = knob("X_FSTAGES", 2);
+    choice.occupancy = fewRowsOccupancy(
+        choice, budget, queryBytes(choice.heads) + choice.stages * keyBytes(choice.keys),
+        choice.values / 2 + (hasRegion() || problem.hasLeftover ? 160 : 104));
+    return choice;
+  }
+
+  /// Spends what two stages leave on a second buffer for what an item holds, then on more stages.
+  void fillSharedMemory(Choice &choice, int64_t held, int64_t streamed) const {
+    int64_t room = (budget + reservedBytes) / choice.occupancy - 4 * reservedBytes +
+                   (choice.occupancy == 1 ? reservedBytes : 0);
+    choice.queryStages = room >= 2 * held + 3 * streamed && choice.resident == 0 ? 2 : 1;
+    choice.stages = std::clamp<int64_t>((room - choice.queryStages * held) / streamed, 2, 4);
+  }
+
+  Choice queryTiles() {
+    constexpr int64_t rows = 128;
+    Choice choice = ofWholeRows(ScheduleKind::GradientTiles);
+    packRows(choice, problem, rows);
+    // A thread holds the gradient and both products; regions need room too.
+    int64_t registers = hasRegion() ? 160 : 192;
+    choice.keys = knob("X_QKEYS", 128);
+    choice.resident = knob("X_RESIDENT", 0);
+    while (choice.values / 2 + choice.keys > registers ||
+           queryBytes(rows) + 2 * keyBytes(choice.keys) > budget)
+      choice.keys = shrink(choice.keys);
+    choice.tight = hasRegion() || problem.hasLeftover;
+    fillSharedMemory(choice, queryBytes(rows), keyBytes(choice.keys));
+    return choice;
+  }
+
+  /// The keys in each entry of the selections that the pattern reads; 0 if there is none.
+  int64_t selectedRun() {
+    int64_t run = 0;
+    problem.ranged.getLeftover().walk([&](ir::ReadOp read) {
+      if (auto select = read.getTensor().getDefiningOp<ir::SelectOp>())
+        run = std::gcd(run, floorDiv(ir::layoutOfScores(select.getScores()).stride,
+                                     ir::tensorInfo(op.getKey()).stride)
+                                .constantInteger()
+                                .value_or(1));
+    });
+    return run;
+  }
+
+  Choice keyTiles() {
+    Choice choice = ofWholeRows(ScheduleKind::GradientTiles);
+    // Where each query chooses its own blocks, a step gathers short runs of those that chose one.
+    bool isSelected = selectedRun() >= leastKeyMajorRun;
+    choice.keys = isSelected && selectedRun() % 128 != 0 ? 64 : 128;
+    choice.values = choice.depth;
+    if (problem.dKey && problem.dValue && problem.keyWidth + problem.valueWidth <= 320)
+      choice.values = problem.keyWidth + problem.valueWidth;
+    // A thread holds the gradients, both products and a value for every fourth row.
+    int64_t registers = hasRegion() ? 176 : knob("X_KREGS", 208);
+    int64_t rows = 128;
+    while (rows > 16 && (choice.values / 2 + rows * 5 / 4 > registers ||
+                         keyBytes(choice.keys) + 2 * queryBytes(rows) > budget - 2 * reservedBytes))
+      rows = isSelected ? rows - 16 : shrink(rows);
+    packRows(choice, problem, rows);
+    choice.runs = isSelected ? rows / 16 : 1;
+    choice.tight = hasRegion();
+    if (choice.keys == 64 &&
+        keyBytes(64) + 2 * queryBytes(rows) <= budget / 2 - 4 * reservedBytes &&
+        choice.depth <= 192)
+      choice.occupancy = 2;
+    fillSharedMemory(choice, keyBytes(choice.keys), queryBytes(rows));
+    return choice;
+  }
+
+  /// Loads whole rows if they fit beside `others` bytes, and else 128 bytes of each at a time.
+  void chooseDepth(Choice &choice, int64_t others) const {
+    choice.stages = 1;
+    if (queryBytes(choice.queries * choice.heads) + queryBytes(choice.keys) + others > budget)
+      choice.depth = 2 * slabBytes / bytesOf(problem.element);
+  }
+
+  /// Equal blocks of at most `most` columns.
+  static int64_t columnsPerItem(int64_t width, int64_t most) {
+    return roundUp(llvm::divideCeilSigned(width, llvm::divideCeilSigned(width, most)), 32);
+  }
+  int64_t mostColumns() const { return problem.element.isF32() ? 128 : 256; }
+
+  Choice portableQueries() {
+    Choice choice = ofWholeRows(ScheduleKind::Portable);
+    choice.values = columnsPerItem(problem.keyWidth, mostColumns());
+    choice.keys = problem.listed || problem.element.isF32() || choice.values > 128 ? 32 : 64;
+    if (problem.listed)
+      choice.heads = std::clamp<int64_t>(powerOfTwoFrom(problem.sharingHeads), warpRows, 64);
+    else
+      packRows(choice, problem, 64);
+    chooseDepth(choice,
+                choice.values < problem.keyWidth ? tileBytes(choice.keys, choice.values) : 0);
+    return choice;
+  }
+
+  Choice portableKeys() {
+    Choice choice = ofWholeRows(ScheduleKind::Portable);
+    choice.keys = 64;
+    if (problem.listed) {
+      choice.heads = std::clamp<int64_t>(powerOfTwoFrom(problem.sharingHeads), warpRows,
+                                         problem.element.isF32() ? 32 : 64);
+      choice.values = 64;
+      chooseDepth(choice, 0);
+      return choice;
+    }
+    packRows(choice, problem, 32);
+    int64_t both = problem.keyWidth + problem.valueWidth;
+    choice.values = both <= mostColumns() ? both : columnsPerItem(choice.depth, mostColumns());
+    chooseDepth(choice, choice.values < choice.depth ? 2 * tileBytes(32, choice.values) : 0);
+    return choice;
+  }
+
+  ir::AttendGradOp op;
+  GradientProblem problem;
+  int64_t budget;
+  std::string obstacle;
+};
+
+} // namespace
+
+void chooseGradientSchedules(ir::AttendGradOp op, StringRef arch) { Chooser(op, arch).choose(); }
+
+} // namespace sparse_attn::tile

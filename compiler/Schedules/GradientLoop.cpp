@@ -1,0 +1,108 @@
+#include "compiler/Schedules/GradientLoop.h"
+
+#include <mlir/Transforms/RegionUtils.h>
+
+using namespace mlir;
+
+namespace sparse_attn::tile {
+
+std::optional<GradientLoop> GradientLoop::match(KernelOp kernel) {
+  auto missing = [&](StringRef what) {
+    kernel.emitOpError("cannot take its schedule without ") << what;
+    return std::nullopt;
+  };
+  GradientLoop g;
+  g.kernel = kernel;
+  g.work = onlyOp<WorkOp>(kernel.getBody());
+  if (!g.work)
+    return missing("one tile.work");
+  for (auto loop : g.work.getOps<scf::ForOp>())
+    if (!loop.getOps<MmaOp>().empty())
+      g.loop = loop;
+  if (!g.loop)
+    return missing("a loop of products");
+  llvm::append_range(g.held, g.work.getOps<LoadOp>());
+  for (Operation &op : *g.loop.getBody()) {
+    if (isa<LoadOp, StackOp>(op) && llvm::none_of(op.getUsers(), llvm::IsaPred<StackOp>))
+      g.streamed.push_back(op.getResult(0));
+    if (auto mma = dyn_cast<MmaOp>(op); mma && !mma.getTransposedA())
+      (mma.getTransposed() ? g.products : g.sums).push_back(mma);
+  }
+  auto readsStreamed = [&](MmaOp mma) {
+    return llvm::is_contained(g.streamed, wholeOf(mma.getB()));
+  };
+  auto readsHeld = [&](MmaOp mma) {
+    return llvm::is_contained(g.held, mma.getA().getDefiningOp<LoadOp>());
+  };
+  auto hasLoads = [](Value tile) { return !llvm::is_contained(partsOf(tile), LoadOp()); };
+  if (g.products.empty() || !llvm::all_of(g.products, readsHeld) ||
+      !llvm::all_of(llvm::concat<MmaOp>(g.products, g.sums), readsStreamed) ||
+      !llvm::all_of(g.streamed, hasLoads))
+    return missing("products of tiles that an item loads with tiles that a step loads");
+  return g;
+}
+
+SmallVector<LoadOp> GradientLoop::partsOf(Value tile) {
+  auto stack = tile.getDefiningOp<StackOp>();
+  return llvm::map_to_vector(stack ? ValueRange(stack.getParts()) : ValueRange(tile),
+                             [](Value part) { return part.getDefiningOp<LoadOp>(); });
+}
+
+Value GradientLoop::wholeOf(Value operand) {
+  auto slice = operand.getDefiningOp<SliceOp>();
+  return slice ? slice.getInput() : operand;
+}
+
+void GradientLoop::place(Builder &b, Slicer &slicer, Value tile, Value buffers, Value slot) {
+  slicer.bind(tile, b.view(buffers, slot));
+  for (Operation *user : tile.getUsers())
+    if (auto slice = dyn_cast<SliceOp>(user))
+      slicer.bind(slice.getResult(), b.view(buffers, slot, static_cast<int64_t>(slice.getFirst()),
+                                            shapeOf(slice).columns));
+}
+
+Slicer GradientLoop::atItem(Builder &b, Value item) {
+  return Slicer(b, kernel).bind(work.getBody()->getArgument(0), item);
+}
+
+Slicer GradientLoop::atStep(Slicer item, Value step) {
+  return item.bind(loop.getInductionVar(), step);
+}
+
+void GradientLoop::forEachItem(Builder &b, function_ref<void(Slicer &)> body) {
+  b.work(Slicer(b, kernel)(work.getCount()), [&](Val index) {
+    Slicer item = atItem(b, index);
+    body(item);
+  });
+}
+
+void GradientLoop::run(Builder &b, Slicer &item, function_ref<void(Slicer &, Val)> body) {
+  visitUsedValuesDefinedAbove(loop.getRegion(), [&](OpOperand *use) { item(use->get()); });
+  Val steps = b.uniform(item(loop.getUpperBound()));
+  auto oneStep = [&](Val index, const Vals &carried) {
+    Slicer step = atStep(item, index).bind(loop.getRegionIterArgs(), Values(ArrayRef(carried)));
+    // Reads start before the waits, and are needed only after them.
+    for (ReadOp read : loop.getOps<ReadOp>())
+      step(read.getResult());
+    body(step, equal(index + 1, steps));
+    return step(loop.getYieldedValues());
+  };
+  Vals last = b.loop(b.i32(0), steps, b.i32(1), item(loop.getInitArgs()), oneStep);
+  b.comment("Results");
+  item.bind(loop.getResults(), Values(ArrayRef(last)));
+  for (Operation *op = loop->getNextNode(); op; op = op->getNextNode())
+    if (op->getNumResults() == 0)
+      item.emit(op);
+}
+
+SmallVector<Operation *> GradientLoop::elementwise() {
+  SmallVector<Operation *> ops;
+  for (Operation &op : *loop.getBody())
+    if (!isa<LoadOp, StackOp, SliceOp, MmaOp>(op) && op.getNumResults() > 0)
+      if (auto tile = dyn_cast<RankedTensorType>(op.getResult(0).getType());
+          tile && tile.getRank() == 2)
+        ops.push_back(&op);
+  return ops;
+}
+
+} // namespace sparse_attn::tile

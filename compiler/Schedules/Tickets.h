@@ -1,0 +1,29 @@
+#pragma once
+
+#include "compiler/Schedules/Parts.h"
+
+namespace sparse_attn::tile {
+
+/// Work items that the blocks of a persistent kernel draw from a counter. One solo role deals them
+/// out, and all others receive each one. An item past the last one ends every role.
+class Tickets {
+public:
+  Tickets() = default;
+  Tickets(Builder &b, KernelOp kernel, WorkOp work);
+
+  /// A block starts on the item with its own number. `serve` runs before the next one is drawn.
+  void deal(Builder &b, llvm::function_ref<void(Val)> serve) const;
+  /// The next item, and its slot.
+  std::pair<Val, Val> receive(Builder &b) const;
+  void release(Builder &b, mlir::Value slot) const;
+  Val exists(Val item) const;
+  /// Receives and releases each item, and then serves it. `isSolo` is that of the role.
+  void forEach(Builder &b, bool isSolo, llvm::function_ref<void(Val)> serve) const;
+
+private:
+  KernelOp kernel;
+  mlir::Value count;
+  Ring ring;
+};
+
+} // namespace sparse_attn::tile
