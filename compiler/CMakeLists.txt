@@ -25,6 +25,9 @@ target_sources(sparse_attn_compiler PRIVATE
   Schedules/Tickets.cpp Tiling/Gradient/Gradient.cpp Tiling/Gradient/Keys.cpp
   Tiling/Gradient/Pairs.cpp Tiling/Gradient/Queries.cpp Tiling/Gradient/Readers.cpp
   Tiling/Gradient/Scatter.cpp Tiling/Sums.cpp Tiling/TileLists.cpp)
+target_sources(sparse_attn_compiler PRIVATE
+  Tiling/RowGradients/PoolGradient.cpp Tiling/RowGradients/RowGradients.cpp
+  Tiling/RowGradients/RowKernels.cpp Tiling/Selection/Lists.cpp Tiling/OrderedSums.cpp)
 target_sources(sparse_attn_compiler PRIVATE AttendSchedule.cpp)
 target_sources(sparse_attn_compiler PRIVATE Tiling/PieceMerge.cpp Tiling/Pieces.cpp)
 target_sources(sparse_attn_compiler PRIVATE

@@ -2,6 +2,8 @@
 #include "compiler/Tiling/Epilogue.h"
 #include "compiler/Tiling/Gradient/Gradient.h"
 #include "compiler/Tiling/Kernels.h"
+#include "compiler/Tiling/OrderedSums.h"
+#include "compiler/Tiling/RowGradients/RowGradients.h"
 #include "compiler/Tiling/Rows/Rows.h"
 #include "compiler/Tiling/Scoring.h"
 #include "compiler/Tiling/Selection/Selection.h"
@@ -17,7 +19,7 @@ namespace {
 /// Patterns make no kernel of their own, and neither do ops that fuse into a neighbour.
 void tileOp(Builder &b, Operation *op) {
   b.setLoc(op->getLoc());
-  if (fusesIntoAttends(op))
+  if (fusesIntoAttends(op) || buildRowGradient(b, op))
     return;
   if (auto attend = dyn_cast<ir::AttendOp>(op))
     buildAttention(b, attend, op->getAttrOfType<ScheduleAttr>(scheduleAttrName));
@@ -27,6 +29,10 @@ void tileOp(Builder &b, Operation *op) {
     buildMerge(b, merge);
   else if (auto list = dyn_cast<ir::TokenListOp>(op))
     buildTokenList(b, list);
+  else if (auto order = dyn_cast<ir::OrderOp>(op))
+    buildOrder(b, order);
+  else if (isa<ir::SelectOp>(op) && op->getOperand(0).getDefiningOp<ir::RecallOp>())
+    buildRecall(b, cast<ir::SelectOp>(op));
   else if (isScoring(op))
     buildScoring(b, op);
   else if (isa<ir::PoolOp, ir::RmsNormOp, ir::RopeOp, ir::GateOp>(op) && !fusesIntoUser(op))
@@ -52,6 +58,8 @@ LogicalResult tileProgram(ir::ProgramOp program) {
   }
   for (Operation &op : program->getRegion(0).front())
     tileOp(b, &op);
+  if (program.getSpecializedAttr().getDeterministic())
+    orderSums(program->getParentOfType<ModuleOp>());
   program.erase();
   return success();
 }
