@@ -1,5 +1,6 @@
 #include "compiler/Passes.h"
 #include "compiler/PatternEmitter.h"
+#include "dialect/SparseAttn/Losses.h"
 #include "dialect/SparseAttn/Selections.h"
 #include "dialect/SparseAttn/Shapes.h"
 
@@ -23,9 +24,9 @@ bool hasList(const Term &term) {
   return llvm::any_of(term.leaves(), [](const Term &leaf) { return leaf.kind == Kind::List; });
 }
 
-Value planRanged(ir::AttentionOp attend, const Term &pattern, OpBuilder &builder) {
-  auto ranged = ir::RangedOp::create(builder, attend.getLoc());
-  emitRange(Frame::of(attend), pattern, ranged.getBounds(), ranged.getLeftover());
+Value planRanged(const Frame &frame, const Term &pattern, OpBuilder &builder, Location location) {
+  auto ranged = ir::RangedOp::create(builder, location);
+  emitRange(frame, pattern, ranged.getBounds(), ranged.getLeftover());
   return ranged;
 }
 
@@ -103,8 +104,8 @@ struct ChosenThenTail {
 /// sets, so they come before the caller's lists, and keep the keys that need no help from those.
 class ListPlanner {
 public:
-  ListPlanner(ir::AttentionOp attend, const Term &whole)
-      : attend(attend), frame(Frame::of(attend)) {
+  ListPlanner(const Frame &frame, const Term &whole, Location location)
+      : location(location), frame(frame) {
     sharingHeads = *frame.heads.constantInteger();
     for (const Term &leaf : whole.leaves()) {
       if (leaf.kind != Kind::List)
@@ -138,11 +139,11 @@ public:
 
   Value plan(OpBuilder &builder) {
     if (llvm::any_of(ranges, [](const Term &term) { return !term.isRange() && !term.isShort(); }))
-      emitRemark(attend.getLoc(),
+      emitRemark(location,
                  "a union with a list has a part that is no plain range, so every query tests a "
                  "long run of keys one by one; intersect that part with a window or a prefix");
 
-    auto listed = ir::ListedOp::create(builder, attend.getLoc(), sharingHeads);
+    auto listed = ir::ListedOp::create(builder, location, sharingHeads);
     PatternEmitter count(frame, listed.getCount(), /*hasHead=*/true, /*further=*/0);
     count.yield(layOut(count).starts.back());
 
@@ -165,6 +166,17 @@ public:
       leftover.yield(kept);
     }
     return listed;
+  }
+
+  /// Of any query.
+  Expr mostSlots() const {
+    Expr slots = frame.keys * std::ssize(ranges);
+    for (Operation *list : ArrayRef(lists).take_front(listSegments)) {
+      auto chosen = dyn_cast<ir::ChosenOp>(list);
+      slots = slots + ir::tensorInfo(list->getOperand(0)).shape.back() *
+                          (chosen ? chosen.getRunAttr().getInt() : 1);
+    }
+    return slots;
   }
 
 private:
@@ -271,7 +283,7 @@ private:
     });
   }
 
-  ir::AttentionOp attend;
+  Location location;
   Frame frame;
   int64_t sharingHeads = 0;
   /// The whole is `pattern and perHead`.
@@ -292,8 +304,47 @@ Value plan(ir::AttentionOp attend, OpBuilder &builder) {
   if (auto simple = ChosenThenTail::match(Frame::of(attend), pattern))
     return masked ? simple->planMasked(builder, attend.getLoc())
                   : simple->planGathered(builder, attend.getLoc());
-  return hasList(pattern) ? ListPlanner(attend, pattern).plan(builder)
-                          : planRanged(attend, pattern, builder);
+  return hasList(pattern) ? ListPlanner(Frame::of(attend), pattern, attend.getLoc()).plan(builder)
+                          : planRanged(Frame::of(attend), pattern, builder, attend.getLoc());
+}
+
+bool isPlanned(Value pattern) {
+  return pattern && isa<ir::RangedOp, ir::ListedOp>(pattern.getDefiningOp());
+}
+
+template <typename DivergenceOp>
+void planDivergences(ir::ProgramOp program, OpBuilder &builder) {
+  for (auto op : program.getOps<DivergenceOp>()) {
+    if (isPlanned(op.getPattern()))
+      continue;
+    builder.setInsertionPoint(op);
+    const Frame frame = Frame::ofScores(op.getScores());
+    const Term pattern = Term::of(op.getPattern());
+    if (!hasList(pattern)) {
+      op.getPatternMutable().assign(planRanged(frame, pattern, builder, op.getLoc()));
+      continue;
+    }
+    ListPlanner planner(frame, pattern, op.getLoc());
+    op.getPatternMutable().assign(planner.plan(builder));
+    op.setSlotsAttr(builder.getAttr<ir::ExprAttr>(planner.mostSlots()));
+  }
+}
+
+/// Gives each op that recomputes scores a copy of its own, so that they are planned for it alone,
+/// and need not exist whole for their other users.
+void separateScores(ir::ProgramOp program, OpBuilder &builder) {
+  for (Operation &op : program.block()) {
+    builder.setInsertionPoint(&op);
+    auto gradient = dyn_cast<ir::ScoreGradOp>(op);
+    if (auto divergence =
+            gradient ? gradient.getUpstream().getDefiningOp<ir::KlDivergenceGradOp>() : nullptr) {
+      gradient.getScoresMutable().assign(divergence.getScores());
+      continue;
+    }
+    for (OpOperand &use : op.getOpOperands())
+      if (ir::recomputesScores(use))
+        use.set(builder.clone(*use.get().getDefiningOp())->getResult(0));
+  }
 }
 
 LogicalResult planProgram(ir::ProgramOp program) {
@@ -306,12 +357,14 @@ LogicalResult planProgram(ir::ProgramOp program) {
 
   OpBuilder builder(program.getContext());
   for (auto attend : program.getOps<ir::AttentionOp>()) {
-    const Value given = attend.getPattern();
-    if (given && isa<ir::RangedOp, ir::ListedOp>(given.getDefiningOp()))
+    if (isPlanned(attend.getPattern()))
       continue;
     builder.setInsertionPoint(attend);
     attend.getPatternMutable().assign(plan(attend, builder));
   }
+  separateScores(program, builder);
+  planDivergences<ir::KlDivergenceOp>(program, builder);
+  planDivergences<ir::KlDivergenceGradOp>(program, builder);
   foldRegions(program);
   return success();
 }

@@ -122,6 +122,27 @@ void deriveOp(ir::RopeOp op, Value upstream, Backward &backward) {
   backward.addGradient(op.getInput(), gradient);
 }
 
+//===--- Scores ---===//
+
+void deriveOp(ir::ScoreOp op, Value upstream, Backward &backward) {
+  const SmallVector<Value> tables = backward.primalsOf(backward.wantedTables(op.getActivation()));
+  const SmallVector<Type> types(3 + tables.size(), op.getType());
+  auto gradient = backward.make<ir::ScoreGradOp>(TypeRange(types), backward.primal(op), upstream,
+                                                 ValueRange(tables));
+  backward.pullBack(op.getActivation(), gradient);
+  backward.addGradient(op.getQuery(), gradient.getDQuery());
+  backward.addGradient(op.getKey(), gradient.getDKey());
+  backward.addGradient(op.getWeights(), gradient.getDWeights());
+}
+
+/// Goes through the score at once: a sum with other gradients of the scores would exist whole.
+void deriveOp(ir::KlDivergenceOp op, Value upstream, Backward &backward) {
+  const Value slopes = backward.make<ir::KlDivergenceGradOp>(
+      backward.primal(op.getTarget()), backward.primal(op.getScores()), upstream,
+      backward.primal(op.getPattern()), op.getPoolMaxAttr(), ir::ExprAttr());
+  deriveOp(op.getScores().getDefiningOp<ir::ScoreOp>(), slopes, backward);
+}
+
 } // namespace
 
 SmallVector<Value> gradientSources(OpResult result) {
@@ -135,6 +156,7 @@ SmallVector<Value> gradientSources(OpResult result) {
           sources.append({source.key, isLse ? Value() : source.value});
       })
       .Case([&](ir::MergeOp merge) { sources = isLse ? merge.getLses() : op->getOperands(); })
+      .Case([&](ir::KlDivergenceOp loss) { sources = {loss.getScores()}; })
       .Default([&](Operation *) { sources = op->getOperands(); });
   for (Region &region : op->getRegions())
     sources.append(tablesOf(region));
@@ -154,7 +176,7 @@ void derive(Operation *op, Backward &backward) {
   if (!upstream)
     return;
   TypeSwitch<Operation *>(op)
-      .Case<ir::GateOp, ir::PoolOp, ir::RmsNormOp, ir::RopeOp>(
+      .Case<ir::GateOp, ir::PoolOp, ir::RmsNormOp, ir::RopeOp, ir::ScoreOp, ir::KlDivergenceOp>(
           [&](auto known) { deriveOp(known, upstream, backward); })
       .Default([](Operation *other) {
         throw Failure(ErrorKind::Unsupported,

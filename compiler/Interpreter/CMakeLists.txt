@@ -7,7 +7,8 @@ add_library(sparse_attn_interpreter STATIC
   Attend.cpp Cost.cpp Environment.cpp Gate.cpp Instructions.cpp Interpreter.cpp List.cpp Merge.cpp
   Patterns.cpp Pool.cpp RmsNorm.cpp Rope.cpp RowProgram.cpp ScalarRegion.cpp Score.cpp Select.cpp
   Survey.cpp Work.cpp $<TARGET_OBJECTS:sparse_attn_interpreter_loops>)
-target_sources(sparse_attn_interpreter PRIVATE AttendGradient.cpp Gradients.cpp PoolGradient.cpp)
+target_sources(sparse_attn_interpreter PRIVATE AttendGradient.cpp Gradients.cpp Losses.cpp
+  PoolGradient.cpp)
 use_mlir(sparse_attn_interpreter)
 add_dependencies(sparse_attn_interpreter sparse_attn_dialect_inc)
 target_link_libraries(sparse_attn_interpreter PUBLIC sparse_attn_compiler Threads::Threads

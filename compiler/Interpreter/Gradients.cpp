@@ -2,6 +2,7 @@
 
 #include "compiler/Interpreter/Gradients.h"
 
+#include "compiler/Interpreter/Losses.h"
 #include "compiler/Interpreter/Softmax.h"
 #include "support/Parallel.h"
 
@@ -161,11 +162,14 @@ Step makeGradient(mlir::OpResult result, RowProgram &rows) {
       .Case<ir::DeltaOp, ir::SinksGradOp, ir::MergeGradOp, ir::GateGradOp, ir::RmsNormGradOp,
             ir::SumOp, ir::ZerosOp>([&](auto op) { return makeStep(op, result, rows); })
       .Case([&](ir::AttendGradOp op) { return makeAttendGradient(op, result, rows); })
+      .Case([&](ir::ScoreGradOp op) { return makeScoreGradient(op, result, rows); })
       .Case([&](ir::PoolGradOp op) { return makePoolGradient(op, result, rows); })
       .Default([](mlir::Operation *op) -> Step { cannotInterpret(op); });
 }
 
 bool isTotal(mlir::Value result) {
+  if (auto score = result.getDefiningOp<ir::ScoreGradOp>(); score && result == score.getDKey())
+    return true;
   if (auto pullback = result.getDefiningOp<ir::PullbackOp>())
     return llvm::is_contained(pullback.getDTables(), result);
   if (auto pool = result.getDefiningOp<ir::PoolGradOp>())

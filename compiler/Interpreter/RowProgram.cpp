@@ -1,6 +1,7 @@
 #include "compiler/Interpreter/RowProgram.h"
 
 #include "compiler/Interpreter/Gradients.h"
+#include "compiler/Interpreter/Losses.h"
 #include "compiler/Interpreter/Select.h"
 #include "compiler/Interpreter/Vectors.h"
 #include "support/Parallel.h"
@@ -80,6 +81,9 @@ Step RowProgram::makeStep(mlir::Value tensor) {
       .Case([&](ir::RopeOp op) { return makeRope(op, *this); })
       .Case([&](ir::ScoreOp op) { return makeScore(op, *this); })
       .Case<ir::TopKOp, ir::TopPOp>([&](auto op) { return makeSelect(op, *this); })
+      .Case([&](ir::ListPoolsOp op) { return makeListPools(op, *this); })
+      .Case<ir::KlDivergenceOp, ir::KlDivergenceGradOp>(
+          [&](auto op) { return makeDivergence(ir::Divergence::of(op).value(), *this); })
       .Case([&](ir::GradientOp) { return makeGradient(llvm::cast<mlir::OpResult>(tensor), *this); })
       .Default([](mlir::Operation *op) -> Step { cannotInterpret(op); });
 }

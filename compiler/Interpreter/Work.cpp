@@ -2,6 +2,7 @@
 
 #include "compiler/Interpreter/Cost.h"
 #include "compiler/Interpreter/Gradients.h"
+#include "compiler/Interpreter/Losses.h"
 #include "compiler/Interpreter/Patterns.h"
 #include "dialect/SparseAttn/Shapes.h"
 
@@ -42,6 +43,12 @@ double meanKeys(Environment &environment, mlir::Value keys, const Pattern::Sizes
   return double(pairs) / double(samples * groups);
 }
 
+double neededShare(Environment &environment, const ir::Divergence &divergence) {
+  Pattern::Sizes sizes = sizesOf(divergence, environment);
+  return meanKeys(environment, divergence.pattern, sizes) /
+         double(std::max<int64_t>(sizes.keys, 1));
+}
+
 /// The share of some scores that their most demanding reader needs.
 double neededShare(Environment &environment, mlir::Value scores) {
   double share = 0;
@@ -52,6 +59,12 @@ double neededShare(Environment &environment, mlir::Value scores) {
                                   double(std::max<int64_t>(sizes.keys, 1)));
     } else if (auto pool = llvm::dyn_cast<ir::PoolOp>(user)) {
       share = std::max(share, neededShare(environment, pool.getResult()));
+    } else if (std::optional<ir::Divergence> divergence = ir::Divergence::of(user)) {
+      share = std::max(share, neededShare(environment, *divergence));
+    } else if (auto gradient = llvm::dyn_cast<ir::ScoreGradOp>(user)) {
+      // Two more products, of the same pairs.
+      divergence = ir::Divergence::of(gradient.getUpstream().getDefiningOp());
+      share = std::max(share, 3 * (divergence ? neededShare(environment, *divergence) : 1));
     } else {
       return 1;
     }
