@@ -147,3 +147,15 @@ def top_p_attention(
 
 
 Model = Callable[..., Problem]
+#: Sizes for the interpreter and the simulator.
+SMALL: dict[str, dict[str, int]] = {
+    "glm5_next": {"H": 4, "D": 64, "Hi": 8, "Di": 32, "budget": 32},
+    "deepseek_v32": {"H": 4, "D": 48, "Hi": 8, "Di": 32, "budget": 32, "value_dim": 32},
+    "qwen4_exp": {"H": 6, "D": 32, "Di": 32, "budget": 32},
+    "deepseek_v4_csa": {"H": 4, "D": 64, "Hi": 8, "Di": 32, "budget": 8, "window": 20},
+    "deepseek_v4_hca": {"H": 4, "D": 64, "pool": 16, "window": 20},
+    "minimax_m3": {"H": 8, "G": 2, "D": 32, "block": 8, "blocks": 4},
+    "nsa": {"H": 8, "G": 2, "D": 48, "Dv": 32, "block": 8, "blocks": 6, "window": 20},
+    "moba": {"H": 4, "G": 2, "D": 32, "block": 16},
+    "top_p_attention": {"H": 4, "G": 2, "D": 32, "Di": 16, "budget": 32},
+}

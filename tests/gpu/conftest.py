@@ -3,7 +3,7 @@ import importlib.util
 
 import pytest
 
-pytest.register_assert_rewrite("problems")
+pytest.register_assert_rewrite("problems", "training")
 
 SKIPPED = 77  # The exit status that ctest shows as a skipped test.
 

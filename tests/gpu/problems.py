@@ -79,6 +79,25 @@ def usual(program, **sizes):
     return make(program, **(latent | sizes))
 
 
+def inside(tensor, margins, fill):
+    """A copy of `tensor` as a slice of a larger one, which is returned too."""
+    margins = [*margins, *[0] * tensor.dim()][: tensor.dim()]
+    whole = tensor.new_full([n + 2 * m for n, m in zip(tensor.shape, margins, strict=True)], fill)
+    part = whole[tuple(slice(m, m + n) for n, m in zip(tensor.shape, margins, strict=True))]
+    return part.copy_(tensor), whole
+
+
+def poison(tensor):
+    return math.nan if tensor.is_floating_point() else 1
+
+
+LAYOUTS = {
+    "heads_first": lambda t: t.transpose(1, -2).contiguous().transpose(1, -2),
+    "last_axis_strided": lambda t: t.transpose(-1, -2).contiguous().transpose(-1, -2),
+    "unaligned": lambda t: inside(t, [0] * (t.dim() - 1) + [1], poison(t))[0],
+}
+
+
 def run(problem, **outputs):
     """Outputs start as NaN, so that an element that is never written shows."""
     q = problem.inputs["q"]

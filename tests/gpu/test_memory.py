@@ -7,28 +7,9 @@ import torch
 
 import problems
 from benchmarks.reference import Problem
-from problems import check, compare, integers, load, make, run, usual
+from problems import LAYOUTS, check, compare, inside, integers, load, make, poison, run, usual
 
 PROGRAMS = ["causal", "documents", "block_sparse", "sparse_gqa", "sparse_mla"]
-
-
-def inside(tensor, margins, fill):
-    """A copy of `tensor` as a slice of a larger one, which is returned too."""
-    margins = [*margins, *[0] * tensor.dim()][: tensor.dim()]
-    whole = tensor.new_full([n + 2 * m for n, m in zip(tensor.shape, margins, strict=True)], fill)
-    part = whole[tuple(slice(m, m + n) for n, m in zip(tensor.shape, margins, strict=True))]
-    return part.copy_(tensor), whole
-
-
-def poison(tensor):
-    return math.nan if tensor.is_floating_point() else 1
-
-
-LAYOUTS = {
-    "heads_first": lambda t: t.transpose(1, -2).contiguous().transpose(1, -2),
-    "last_axis_strided": lambda t: t.transpose(-1, -2).contiguous().transpose(-1, -2),
-    "unaligned": lambda t: inside(t, [0] * (t.dim() - 1) + [1], poison(t))[0],
-}
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

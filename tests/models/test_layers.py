@@ -9,17 +9,6 @@ import torch
 from benchmarks import layers, models
 
 BF16, F16, F32 = torch.bfloat16, torch.float16, torch.float32
-SMALL = {
-    "glm5_next": {"H": 4, "D": 64, "Hi": 8, "Di": 32, "budget": 32},
-    "deepseek_v32": {"H": 4, "D": 48, "Hi": 8, "Di": 32, "budget": 32, "value_dim": 32},
-    "qwen4_exp": {"H": 6, "D": 32, "Di": 32, "budget": 32},
-    "deepseek_v4_csa": {"H": 4, "D": 64, "Hi": 8, "Di": 32, "budget": 8, "window": 20},
-    "deepseek_v4_hca": {"H": 4, "D": 64, "pool": 16, "window": 20},
-    "minimax_m3": {"H": 8, "G": 2, "D": 32, "block": 8, "blocks": 4},
-    "nsa": {"H": 8, "G": 2, "D": 48, "Dv": 32, "block": 8, "blocks": 6, "window": 20},
-    "moba": {"H": 4, "G": 2, "D": 32, "block": 16},
-    "top_p_attention": {"H": 4, "G": 2, "D": 32, "Di": 16, "budget": 32},
-}
 WITH_FP8 = ["glm5_next", "deepseek_v32", "qwen4_exp", "deepseek_v4_csa"]
 SAMPLED_QUERIES = 96
 
@@ -27,7 +16,7 @@ SAMPLED_QUERIES = 96
 def make(backend, program, dtype, small, real, **given):
     """`small` and `real` are B, S and N."""
     draw = models.Draw(*backend.pick(small, real), backend.device, dtype)
-    return getattr(models, program)(draw, **backend.pick(SMALL[program], {}) | given)
+    return getattr(models, program)(draw, **backend.pick(models.SMALL[program], {}) | given)
 
 
 def check(backend, problem):
