@@ -33,6 +33,9 @@ target_sources(sparse_attn_compiler PRIVATE Tiling/PieceMerge.cpp Tiling/Pieces.
 target_sources(sparse_attn_compiler PRIVATE
   Tiling/Selection/Entries.cpp Tiling/Selection/Output.cpp Tiling/Selection/Search.cpp
   Tiling/Selection/Selection.cpp Tiling/Selection/Team.cpp Tiling/Selection/TokenList.cpp)
+target_sources(sparse_attn_compiler PRIVATE
+  Tiling/Loss/Choose.cpp Tiling/Loss/Divergence.cpp Tiling/Loss/ListedScore.cpp Tiling/Loss/Loss.cpp
+  Tiling/Loss/Products.cpp Tiling/Loss/ScoreGradient.cpp Tiling/Loss/Slots.cpp)
 add_dependencies(sparse_attn_compiler sparse_attn_tile_passes_gen)
 target_link_libraries(sparse_attn_compiler PUBLIC sparse_attn_codegen)
 

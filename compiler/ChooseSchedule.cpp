@@ -1,4 +1,5 @@
 #include "compiler/ScheduleChoice.h"
+#include "compiler/Tiling/Loss/Loss.h"
 #include "compiler/Tiling/Score.h"
 #include "dialect/SparseAttn/Shapes.h"
 
@@ -182,7 +183,10 @@ LogicalResult chooseFor(ir::ProgramOp program) {
         "must pass sparse-attn-specialize and sparse-attn-plan-iteration first");
   std::string arch = program.specialization().arch;
   for (auto score : program.getOps<ir::ScoreOp>())
-    chooseForScore(score, arch).attachTo(score);
+    (takesLossKernels(score) ? chooseForListedScore(score) : chooseForScore(score, arch))
+        .attachTo(score);
+  for (auto gradient : program.getOps<ir::ScoreGradOp>())
+    chooseForScoreGradient(gradient).attachTo(gradient);
   for (auto attend : program.getOps<ir::AttendOp>())
     Chooser(attend, arch).choose().attachTo(attend);
   for (auto gradient : program.getOps<ir::AttendGradOp>())

@@ -6,6 +6,7 @@
 #include "compiler/Tiling/Import.h"
 #include "compiler/Tiling/Problem.h"
 #include "compiler/Tiling/Rows/Rows.h"
+#include "dialect/SparseAttn/Losses.h"
 #include "dialect/SparseAttn/Views.h"
 #include "support/Plan.h"
 
@@ -228,6 +229,7 @@ ScoreProblem::ScoreProblem(ir::ScoreOp score) {
   depth = query.shape[3].constantInteger().value_or(1);
   element = convertType(score.getContext(), query.type.value_or(ElementType::F32));
   rounds = score.usesFp8();
+  isOfLoss = llvm::any_of(score->getUses(), ir::recomputesScores);
 }
 
 void buildScore(Builder &b, ir::ScoreOp score, ScheduleAttr schedule, Chunk &chunk,

@@ -11,8 +11,10 @@ struct ScoreProblem {
 
   /// Whether the products are of FP8 codes. Otherwise rounded operands keep the float type.
   bool multipliesFp8(ScheduleKind kind) const {
-    // FP8 products sum with about 14 bits, too few for the accuracy that f16 promises.
-    return rounds && kind == ScheduleKind::Streaming && element.isBF16() && depth % 16 == 0;
+    // FP8 products sum with about 14 bits, too few for the accuracy that f16 promises, or for
+    // the logits of a softmax.
+    return rounds && !isOfLoss && kind == ScheduleKind::Streaming && element.isBF16() &&
+           depth % 16 == 0;
   }
 
   Expr batch;
@@ -26,6 +28,7 @@ struct ScoreProblem {
   mlir::Type element;
   /// Whether the operands are rounded to FP8.
   bool rounds = false;
+  bool isOfLoss = false;
 };
 
 /// Which scores are needed: those within `bounds`, a select's region that counts in runs of `run`

@@ -41,16 +41,6 @@ Expr bytesPerQuery(Value scores) {
   return bytes;
 }
 
-/// Equal chunks, in whole tiles of queries where there is room for one. Expressions are trees of
-/// limited size, and kernels repeat these many times, so they name `bytes` only twice.
-Chunk chunkFor(const Expr &queries, const Expr &bytes, int64_t tile) {
-  Expr room = max(floorDiv(chunkBytes, max(bytes, 1)), 1);
-  Expr rounds = max(ceilDiv(queries, max(floorDiv(room, tile) * tile, 1)), 1);
-  Expr capacity = max(min(ceilDiv(ceilDiv(queries, rounds), tile) * tile, min(room, queries)), 1);
-  Expr first = Expr::name(std::string(Plan::round)) * capacity;
-  return {first, min(capacity, queries - first), capacity, ceilDiv(queries, capacity)};
-}
-
 /// Ops that each pass their scores to the next.
 class Chain {
 public:
@@ -132,6 +122,16 @@ private:
 };
 
 } // namespace
+
+// Expressions are trees of limited size, and kernels repeat these many times, so they name `bytes`
+// only twice.
+Chunk chunkFor(const Expr &queries, const Expr &bytes, int64_t tile) {
+  Expr room = max(floorDiv(chunkBytes, max(bytes, 1)), 1);
+  Expr rounds = max(ceilDiv(queries, max(floorDiv(room, tile) * tile, 1)), 1);
+  Expr capacity = max(min(ceilDiv(ceilDiv(queries, rounds), tile) * tile, min(room, queries)), 1);
+  Expr first = Expr::name(std::string(Plan::round)) * capacity;
+  return {first, min(capacity, queries - first), capacity, ceilDiv(queries, capacity)};
+}
 
 bool isScoring(Operation *op) { return isa<ir::ScoreOp, ir::SelectOp>(op) || isScorePool(op); }
 

@@ -1,8 +1,12 @@
 #pragma once
 
-#include "dialect/Tile/Builder.h"
+#include "compiler/Tiling/Chunk.h"
 
 namespace sparse_attn::tile {
+
+/// Equal chunks of queries whose temporaries take `bytes` each; in whole tiles of queries where
+/// there is room for one.
+Chunk chunkFor(const Expr &queries, const Expr &bytes, int64_t tile);
 
 /// Whether `op` is a score, a pool over scores or a select.
 bool isScoring(mlir::Operation *op);

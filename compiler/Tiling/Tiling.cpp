@@ -2,6 +2,7 @@
 #include "compiler/Tiling/Epilogue.h"
 #include "compiler/Tiling/Gradient/Gradient.h"
 #include "compiler/Tiling/Kernels.h"
+#include "compiler/Tiling/Loss/Loss.h"
 #include "compiler/Tiling/OrderedSums.h"
 #include "compiler/Tiling/RowGradients/RowGradients.h"
 #include "compiler/Tiling/Rows/Rows.h"
@@ -33,6 +34,8 @@ void tileOp(Builder &b, Operation *op) {
     buildOrder(b, order);
   else if (isa<ir::SelectOp>(op) && op->getOperand(0).getDefiningOp<ir::RecallOp>())
     buildRecall(b, cast<ir::SelectOp>(op));
+  else if (isOfLoss(op))
+    buildLoss(b, op);
   else if (isScoring(op))
     buildScoring(b, op);
   else if (isa<ir::PoolOp, ir::RmsNormOp, ir::RopeOp, ir::GateOp>(op) && !fusesIntoUser(op))
@@ -53,6 +56,8 @@ LogicalResult tileProgram(ir::ProgramOp program) {
       return op.emitOpError("must pass sparse-attn-plan-iteration first");
     if (attend && op.getAttrOfType<ScheduleAttr>(scheduleAttrName).getValues() == 0)
       return op.emitOpError("needs a schedule with values");
+    if (!isLossPlanned(&op))
+      return op.emitOpError("must pass sparse-attn-plan-iteration and choose-schedule first");
     if (isa<ir::TopKOp, ir::TopPOp, ir::ListOp>(op))
       return op.emitOpError("must pass sparse-attn-lower-selection first");
   }
