@@ -1,32 +1,122 @@
 // Atomic sums in global memory.
 #include "codegen/Distribute/Box.h"
+#include "dialect/Tile/FixedSums.h"
 
 using namespace mlir;
 
 namespace sparse_attn::tile {
 namespace {
 
-void lower(Thread &t, AddOp op) {
-  Access to = Box::elementAt(t, op.getTensor(), op.getIndices());
-  t.call("red_global", {}, {to.address, to.ok & t[op.getCondition()], t[op.getValue()]});
+constexpr int64_t wordBytes = 4;
+constexpr int64_t sumBytes = fixed::sumWords * wordBytes;
+/// The columns that a quad adds at once.
+constexpr int64_t runColumns = 16;
+
+Val magnitudeOf(Val value) { return value.builder().make<math::AbsFOp>(value); }
+
+void raiseTop(Thread &t, Access record, Val magnitude) {
+  t.call("red_global_max", {}, {record.address, record.ok, bitsOf(t, magnitude, t.getF32Type())});
 }
 
-void lower(Thread &t, ScatterOp op) {
-  Box box(t, op);
-  Fragment fragment(op.getValue());
-  Val thread = t.threadId();
-  Val column = t.warpOrigin(fragment, thread).second + thread % 4 * 4;
-  t.unrolled(2, [&](Val half) {
+Val readInverseUnit(Thread &t, Access record) {
+  return fixed::inverseUnitOf(t.compute(t.getI32Type(), "ld_global", std::to_string(wordBytes),
+                                        {record.address, record.ok, t.i32(0)}));
+}
+
+void lower(Thread &t, AddOp op) {
+  Access to = Box::elementAt(t, op.getTensor(), op.getIndices());
+  to.ok = to.ok & t[op.getCondition()];
+  Val value = t[op.getValue()];
+  if (op.getSumming() == Summing::Floats)
+    return t.call("red_global", {}, {to.address, to.ok, value});
+  if (op.getSumming() == Summing::Magnitudes)
+    return raiseTop(t, to, magnitudeOf(value));
+  t.call("red_global_rounded", {},
+         {to.address + fixed::addHeaderWords * wordBytes, to.ok, value * readInverseUnit(t, to)});
+}
+
+/// Adds one of a thread's two rows of a tile.
+class RowScatter {
+public:
+  RowScatter(Thread &t, ScatterOp op, Val half)
+      : t(t), op(op), box(t, op), fragment(op.getValue()), half(half), thread(t.threadId()),
+        firstColumn(t.warpOrigin(fragment, thread).second) {
     Val row = t.origin(fragment, thread).first + half * 8;
-    Val entry = t.shuffle(t.extract(t[op.getGather()], 0), row % t.listSpan(box.rows()));
+    entry = t.shuffle(t.extract(t[op.getGather()], 0), row % t.listSpan(box.rows()));
+  }
+
+  void addFloats() {
+    Val column = firstColumn + thread % 4 * 4;
     Access start = box.rowAt(entry, column, /*gathered=*/true);
-    t.unrolled(fragment.width / 16, [&](Val run) {
-      Access to = box.along(start, column, run * 16);
+    t.unrolled(runs(), [&](Val run) {
+      Access to = box.along(start, column, run * runColumns);
       Values inputs{to.address, to.ok};
-      for (int64_t i : {0, 1, 4, 5})
-        inputs.push_back(t.extract(t[op.getValue()], run * 8 + half * 2 + i));
+      llvm::append_range(inputs, termsOf(run));
       t.call("red_global_quad", {}, inputs);
     });
+  }
+
+  void findMagnitude() {
+    auto larger = [&](Val x, Val y) { return t.make<arith::MaximumFOp>(x, y); };
+    Val top = t.f32(0);
+    for (int64_t run = 0; run < runs(); ++run)
+      for (Val term : termsOf(t.i32(run)))
+        top = larger(top, magnitudeOf(term));
+    for (int64_t mask : {1, 2})
+      top = larger(top, t.shuffleXor(top, mask));
+    Access to = record();
+    raiseTop(t, {to.address, to.ok & equal(thread % 4, 0)}, top);
+  }
+
+  void addFixed() {
+    Access row = record();
+    Val inverse = readInverseUnit(t, row);
+    Val column = t[op.getIndices().back()] + firstColumn;
+    Val start = row.address + ((column + thread % 4) * sumBytes).wideUnsigned() +
+                fixed::scatterHeaderWords * wordBytes;
+    auto tensor = op.getTensor().getDefiningOp<TensorOp>();
+    Val columns = t.scalar(
+        floorDiv(tensor.getSize(tensor.getType().getRank() - 1) - fixed::scatterHeaderWords,
+                 fixed::sumWords));
+    t.unrolled(runs(), [&](Val run) {
+      Val ok = row.ok & (column + run * runColumns < columns);
+      for (auto [i, term] : llvm::enumerate(termsOf(run)))
+        t.call("red_global_rounded", {},
+               {start + ((run * runColumns + i * 4) * sumBytes).wide(), ok, term * inverse});
+    });
+  }
+
+private:
+  int64_t runs() const { return fragment.width / runColumns; }
+  Access record() { return box.rowAt(entry, t[op.getIndices().back()] * -1, /*gathered=*/true); }
+
+  Vals termsOf(Val run) {
+    Vals terms;
+    for (int64_t i : {0, 1, 4, 5})
+      terms.push_back(t.extract(t[op.getValue()], run * 8 + half * 2 + i));
+    return terms;
+  }
+
+  Thread &t;
+  ScatterOp op;
+  Box box;
+  Fragment fragment;
+  Val half;
+  Val thread;
+  /// Of this thread's warp.
+  Val firstColumn;
+  Val entry;
+};
+
+void lower(Thread &t, ScatterOp op) {
+  t.unrolled(2, [&](Val half) {
+    RowScatter row(t, op, half);
+    if (op.getSumming() == Summing::Floats)
+      row.addFloats();
+    else if (op.getSumming() == Summing::Magnitudes)
+      row.findMagnitude();
+    else
+      row.addFixed();
   });
 }
 
