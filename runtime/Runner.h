@@ -12,6 +12,7 @@ public:
   Runner(const ParsedProgram &program, Problem boundProblem, Device &device);
 
   const Plan &plan() const { return *compiledPlan; }
+  const Problem &boundProblem() const { return problem; }
   size_t workspaceBytes() const { return launch.workspaceBytes(); }
   /// Queues the kernels.
   void run(void *stream = nullptr) const;

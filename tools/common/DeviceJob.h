@@ -12,6 +12,8 @@ public:
   DeviceJob(const Job &job, Device &device);
 
   const Plan &plan() const { return runner.plan(); }
+  /// With the device's addresses.
+  const Problem &problem() const { return runner.boundProblem(); }
   /// Queues the kernels.
   void run() const { runner.run(); }
   /// Waits for them, and copies their results into the job's outputs.

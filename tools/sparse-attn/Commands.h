@@ -10,5 +10,7 @@ Command benchCommand();
 Command showCommand();
 Command listCommand();
 Command doctorCommand();
+/// Their names have two words.
+std::vector<Command> cacheCommands();
 
 } // namespace sparse_attn::tools

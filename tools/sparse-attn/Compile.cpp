@@ -1,9 +1,11 @@
 #include "runtime/Jit.h"
+#include "runtime/Programs.h"
 #include "runtime/PtxasLog.h"
 #include "tools/common/DeviceJob.h"
 #include "tools/common/OutputFile.h"
 #include "tools/sparse-attn/Commands.h"
 #include "tools/sparse-attn/Gpu.h"
+#include "tools/sparse-attn/Ranges.h"
 
 #include <fmt/format.h>
 
@@ -37,16 +39,49 @@ void printKernels(std::FILE *stream, const Plan &plan, std::span<const KernelRep
   }
 }
 
+int reportFaults(const std::vector<std::string> &faults) {
+  for (const std::string &fault : faults)
+    printMessage("error", fault);
+  return faults.empty() ? exitDone : exitRefused;
+}
+
+int compileBundle(const Job &job, const Arguments &arguments, const std::string &path) {
+  // The job's programs may be derived, which whoever loads the bundle does again.
+  Bundle bundle{std::string(compilerIdentity()), loadProgram(*arguments.operand()).text, {}};
+  const std::string arch = chooseArch(arguments);
+  for (const Job *pass : job.passes())
+    std::ranges::move(Jit::global().compile(pass->program(), variantsOf(*pass, arguments, arch)),
+                      std::back_inserter(bundle.variants));
+  writeOutputFile(path, std::array<std::string_view, 1>{writeBundle(bundle)});
+
+  std::vector<std::string> faults;
+  for (const CompiledVariant &variant : bundle.variants) {
+    std::string log;
+    for (const std::shared_ptr<const Binary> &binary : variant.binaries)
+      log += binary->log + "\n";
+    fmt::print("variant: {}\n", toString(variant.plan->specialization));
+    printKernels(stdout, *variant.plan, parsePtxasLog(log));
+    printRemarks(*variant.plan);
+    if (arguments.has("--strict"))
+      std::ranges::move(findPtxasFaults(*variant.plan, log), std::back_inserter(faults));
+  }
+  return reportFaults(faults);
+}
+
 int compile(const Arguments &arguments) {
   std::string form = arguments.value("--emit").value_or("cuda");
   std::string path = arguments.value("-o").value_or("-");
   bool toStdout = path == "-";
   bool strict = arguments.has("--strict");
-  if (toStdout && form == "cubin")
-    throw UsageError("--emit cubin needs -o FILE");
+  if (toStdout && (form == "cubin" || form == "bundle"))
+    throw UsageError(fmt::format("--emit {} needs -o FILE", form));
+  if (arguments.has("--range") && form != "bundle")
+    throw UsageError("--range needs --emit bundle");
   Job job(arguments);
   if (!toStdout)
     requireWritable(path);
+  if (form == "bundle")
+    return compileBundle(job, arguments, path);
 
   Specialization specialization =
       specializationOf(job.program().signature, job.problem(), chooseArch(arguments));
@@ -67,12 +102,7 @@ int compile(const Arguments &arguments) {
     writeOutputFile(path, std::array{std::string_view(content)});
   printKernels(toStdout ? stderr : stdout, *plan, parsePtxasLog(binary.log));
 
-  if (!strict)
-    return exitDone;
-  std::vector<std::string> faults = findPtxasFaults(*plan, binary.log);
-  for (const std::string &fault : faults)
-    printMessage("error", fault);
-  return faults.empty() ? exitDone : exitRefused;
+  return strict ? reportFaults(findPtxasFaults(*plan, binary.log)) : exitDone;
 }
 
 } // namespace
@@ -80,7 +110,8 @@ int compile(const Arguments &arguments) {
 Command compileCommand() {
   return {"compile", "PROGRAM", "Writes the kernels that a problem launches. Needs no GPU.",
           withProblemOptions({
-              {"--emit", "tile|cuda|ptx|cubin", "what to write (default: cuda)"},
+              {"--emit", "tile|cuda|ptx|cubin|bundle", "what to write (default: cuda)"},
+              rangeOption(),
               archOption(),
               {"-o", "FILE", "where to write it (default: standard output)"},
               {"--strict", "", "fails on a ptxas C75xx line, or a spill in a tuned kernel"},

@@ -1,16 +1,17 @@
 #pragma once
 
 #include "runtime/CudaDevice.h"
-#include "runtime/Nvrtc.h"
+#include "runtime/Jit.h"
 #include "support/Error.h"
 #include "tools/common/CommandLine.h"
 
 namespace sparse_attn::tools {
 
-/// The first GPU that CUDA_VISIBLE_DEVICES leaves. Throws Failure unless there is NVRTC too.
+/// The first GPU that CUDA_VISIBLE_DEVICES leaves. Throws Failure without NVRTC or a bundle.
 inline CudaDevice &openGpu() {
   CudaDevice &gpu = CudaDevice::open(0);
-  nvrtcInfo();
+  if (!Jit::global().hasBundles())
+    nvrtcInfo();
   return gpu;
 }
 

@@ -13,7 +13,8 @@ Command topLevel(std::span<const Command> commands) {
   std::string summary = "Compiles and runs sparse attention programs.\n\ncommands:\n";
   for (const Command &command : commands)
     summary += fmt::format("  {:<28}{}\n", command.name + " " + command.operand, command.summary);
-  summary += "\nPROGRAM is a .mlir file or a built-in name. `sparse-attn COMMAND --help` lists a "
+  summary += "\nPROGRAM is a .mlir file, a bundle or a built-in name. `sparse-attn COMMAND --help` "
+             "lists a "
              "command's options.\nExit status: 0 done, 1 a refusal or a failed check, 2 bad usage.";
   return {"",
           "[COMMAND]",
@@ -32,13 +33,20 @@ Command topLevel(std::span<const Command> commands) {
 } // namespace
 
 int main(int argc, char **argv) {
-  const std::array commands = {runCommand(),  compileCommand(), benchCommand(),
-                               showCommand(), listCommand(),    doctorCommand()};
+  std::vector commands = {runCommand(),  compileCommand(), benchCommand(),
+                          showCommand(), listCommand(),    doctorCommand()};
+  const std::vector<Command> ofCache = cacheCommands();
+  commands.insert(commands.end(), ofCache.begin(), ofCache.end());
   const std::vector<std::string> line(argv + 1, argv + argc);
   std::span words(line);
   for (const Command &command : commands)
-    if (!words.empty() && words.front() == command.name)
-      return dispatch("sparse-attn " + command.name, command, words.subspan(1));
+    if (const std::vector<std::string> name = split(command.name, ' ');
+        words.size() >= name.size() && std::ranges::equal(name, words.first(name.size())))
+      return dispatch("sparse-attn " + command.name, command, words.subspan(name.size()));
+
+  const bool isCache = !words.empty() && words.front() == "cache";
+  words = words.subspan(isCache ? 1 : 0);
   // After a mistyped command, the rest would only draw a less useful complaint.
-  return dispatch("sparse-attn", topLevel(commands), words.first(words.empty() ? 0 : 1));
+  return dispatch(isCache ? "sparse-attn cache" : "sparse-attn",
+                  topLevel(isCache ? ofCache : commands), words.first(words.empty() ? 0 : 1));
 }
