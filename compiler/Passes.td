@@ -43,6 +43,29 @@ def SpecializePass : Pass<"sparse-attn-specialize"> {
   ];
 }
 
+def AddViewsPass : Pass<"sparse-attn-add-views"> {
+  let summary = "Derive a program over ragged, padded, paged or quantised storage";
+  let description = [{
+    Needs a program that has no views and is not specialised. Declares each input as it is stored,
+    and puts a `view` before its uses. No other op changes.
+
+    With `views=queries=ragged`, `%q: float[B, S, H, D]` becomes `%q: float[query_rows, H, D]`, which
+    `view %q along(S)` reads after `ragged(S) offsets(%query_offsets) rows(query_rows)`.
+  }];
+  let options = [
+    Option<"choices", "views", "std::string", [{""}], "As queries=ragged,keys=paged,append">,
+  ];
+}
+
+def LowerViewsPass : Pass<"sparse-attn-lower-views"> {
+  let summary = "Prepare a program with views to run on one request at a time";
+  let description = [{
+    Needs a specialised program whose patterns are not planned. In its regions the batch becomes
+    `value(_request)`, except as the first index of a tensor with a batch axis. A strict `report`
+    gets an `audit` for each list.
+  }];
+}
+
 def LowerSelectionPass : Pass<"sparse-attn-lower-selection"> {
   let summary = "Turn selections into ops that write tensors, and split second sources off";
   let description = [{

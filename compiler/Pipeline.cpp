@@ -13,6 +13,7 @@ namespace sparse_attn {
 
 void addPlanningPasses(OpPassManager &passes) {
   passes.addPass(createCanonicalizerPass());
+  passes.addPass(createLowerViewsPass());
   passes.addPass(createLowerSelectionPass());
   passes.addPass(createPlanIterationPass());
   passes.addPass(tile::createChooseSchedulePass());

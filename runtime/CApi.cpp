@@ -154,6 +154,13 @@ sparse_attn_status sparse_attn_program_from_bundle(const void *data, size_t byte
   });
 }
 
+sparse_attn_status sparse_attn_program_with_views(const sparse_attn_program *program,
+                                                  const char *views,
+                                                  sparse_attn_program **derived) {
+  return create(
+      derived, [&] { return withViews(dispatcherOf(program).program(), notNull(views, "views")); });
+}
+
 void sparse_attn_program_destroy(sparse_attn_program *program) { delete program; }
 
 const char *sparse_attn_builtin_name(size_t index) {

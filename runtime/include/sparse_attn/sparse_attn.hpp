@@ -90,6 +90,13 @@ public:
     return Program(handle);
   }
 
+  /// See sparse_attn_program_with_views().
+  Program withViews(const std::string &views) const {
+    sparse_attn_program *derived = nullptr;
+    check(sparse_attn_program_with_views(get(), views.c_str(), &derived));
+    return Program(derived);
+  }
+
   static Program fromBuiltin(const std::string &name) {
     sparse_attn_program *handle = nullptr;
     check(sparse_attn_program_from_builtin(name.c_str(), &handle));
