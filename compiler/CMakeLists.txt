@@ -29,7 +29,8 @@ target_sources(sparse_attn_compiler PRIVATE
   Tiling/RowGradients/PoolGradient.cpp Tiling/RowGradients/RowGradients.cpp
   Tiling/RowGradients/RowKernels.cpp Tiling/Selection/Lists.cpp Tiling/OrderedSums.cpp)
 target_sources(sparse_attn_compiler PRIVATE AttendSchedule.cpp)
-target_sources(sparse_attn_compiler PRIVATE Tiling/PieceMerge.cpp Tiling/Pieces.cpp)
+target_sources(sparse_attn_compiler PRIVATE Schedules/ListsAhead.cpp Schedules/Records.cpp
+  Tiling/PieceMerge.cpp Tiling/Pieces.cpp)
 target_sources(sparse_attn_compiler PRIVATE
   Tiling/Selection/Entries.cpp Tiling/Selection/Output.cpp Tiling/Selection/Search.cpp
   Tiling/Selection/Selection.cpp Tiling/Selection/Team.cpp Tiling/Selection/TokenList.cpp)

@@ -1,7 +1,7 @@
 #include "compiler/ScheduleChoice.h"
 #include "compiler/Tiling/Loss/Loss.h"
 #include "compiler/Tiling/Score.h"
-#include "dialect/SparseAttn/Shapes.h"
+#include "dialect/SparseAttn/Views.h"
 
 using namespace mlir;
 
@@ -117,7 +117,11 @@ private:
   Choice gatherPipeline() {
     // The scorer's 168 registers hold 432 channels of the queries, which makes room for a third
     // buffer of keys. Regions need some of those registers.
-    int64_t resident = std::min<int64_t>(problem.values, hasRegions() ? 256 : 432);
+    // So does a gather that dequantises.
+    ir::ViewOp view = ir::viewOf(attend.getKey());
+    bool converts = view && view.isQuantised();
+    int64_t resident =
+        std::min<int64_t>(problem.values, hasRegions() ? 256 : (converts ? 368 : 432));
     Choice choice{.kind = ScheduleKind::GatherPipeline,
                   .heads = 64,
                   .keys = 64,
@@ -126,7 +130,8 @@ private:
                   .stages = 3,
                   .resident = resident};
     int64_t rest = choice.heads * (choice.depth - resident) * bytesOf(problem.element);
-    if (choice.stages * tileBytes(64, choice.values) + 2 * tileBytes(64, 64) + rest > budget)
+    if (converts ||
+        choice.stages * tileBytes(64, choice.values) + 2 * tileBytes(64, 64) + rest > budget)
       choice.stages = 2;
     return choice;
   }

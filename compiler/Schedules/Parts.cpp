@@ -1,5 +1,6 @@
 #include "compiler/Schedules/Parts.h"
 
+#include "compiler/Schedules/ListsAhead.h"
 #include "support/Plan.h"
 
 using namespace mlir;
@@ -44,14 +45,8 @@ void Ring::copy(Builder &b, Slicer &slicer, LoadOp load) const {
 
 void forEachList(Builder &b, const Slicer &item, scf::ForOp loop, Value list,
                  function_ref<void(Slicer &, Val)> body) {
-  Slicer shared = item;
-  Val steps = b.uniform(shared(loop.getUpperBound()));
-  auto atStep = [&](Val index) { return Slicer(shared).bind(loop.getInductionVar(), index); };
-  b.loop(b.i32(0), steps, b.i32(1), atStep(b.i32(0))(list), [&](Val index, Vals current) {
-    Value next = atStep(index + 1)(list);
-    Slicer step = atStep(index).bind(list, current[0]);
-    body(step, index);
-    return Values{next};
+  ListsAhead(b, item, loop, list).forEachStep([&](Val index, MutableArrayRef<Slicer> steps) {
+    body(steps.front(), index);
   });
 }
 

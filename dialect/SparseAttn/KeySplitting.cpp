@@ -2,7 +2,7 @@
 
 #include "dialect/SparseAttn/Limits.h"
 #include "dialect/SparseAttn/Selections.h"
-#include "dialect/SparseAttn/Shapes.h"
+#include "dialect/SparseAttn/Views.h"
 
 using namespace mlir;
 
@@ -55,11 +55,22 @@ Expr expectedKeys(AttendOp attend) {
   return most.value_or(0);
 }
 
+bool balancesKeys(Operation *attend) {
+  ViewOp view = viewOf(attend->getOperand(1));
+  const std::optional<Requests> requests = view ? requestsOf(view) : std::nullopt;
+  const Length *length = requests && view.getAlong() ? requests->find(*view.getAlong()) : nullptr;
+  // Keys that are ragged, or as long as their queries, have as many items as they have steps.
+  return length && length->padded && tensorInfo(attend->getOperand(0)).shape[1] != *view.getAlong();
+}
+
 Expr splitKeysBucket(AttendOp attend) {
+  const Expr enoughKeys = less(leastKeys - 1, expectedKeys(attend));
+  if (balancesKeys(attend) && !widthOf(attend.getPattern()))
+    return enoughKeys;
   const std::vector<Expr> query = tensorInfo(attend.getQuery()).shape;
   // Reals, since the product may not fit 64 bits.
-  return less(Expr::number(1.0) * query[0] * query[1] * query[2], mostRows + 1) *
-         less(leastKeys - 1, expectedKeys(attend));
+  return less(Expr::number(1.0) * rowsOfAllRequests(attend, query) * query[2], mostRows + 1) *
+         enoughKeys;
 }
 
 } // namespace sparse_attn::ir

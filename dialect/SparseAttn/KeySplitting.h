@@ -11,6 +11,9 @@ constexpr llvm::StringLiteral splitKeysAttrName = "split_keys";
 /// About how many keys a query reads at most. Only speed depends on it.
 Expr expectedKeys(AttendOp attend);
 
+/// Whether the attend's keys are a cache, in which one request may be far longer than the others.
+bool balancesKeys(mlir::Operation *attend);
+
 /// 1 if splitting may pay. How many pieces there are is decided at launch, or on the device.
 Expr splitKeysBucket(AttendOp attend);
 
