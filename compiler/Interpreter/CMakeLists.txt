@@ -1,7 +1,7 @@
 # The inner loops see no MLIR, and so are optimised fully.
 add_library(sparse_attn_interpreter_loops OBJECT
   Ranking.cpp Rounding.cpp Tally.cpp Tensor.cpp Vectors.cpp)
-target_link_libraries(sparse_attn_interpreter_loops PRIVATE fmt::fmt)
+target_link_libraries(sparse_attn_interpreter_loops PRIVATE fmt::fmt-header-only)
 
 add_library(sparse_attn_interpreter STATIC
   Attend.cpp Cost.cpp Environment.cpp Gate.cpp Instructions.cpp Interpreter.cpp List.cpp Merge.cpp
@@ -12,7 +12,7 @@ target_sources(sparse_attn_interpreter PRIVATE AttendGradient.cpp Gradients.cpp 
 use_mlir(sparse_attn_interpreter)
 add_dependencies(sparse_attn_interpreter sparse_attn_dialect_inc)
 target_link_libraries(sparse_attn_interpreter PUBLIC sparse_attn_compiler Threads::Threads
-                                              PRIVATE fmt::fmt)
+                                              PRIVATE fmt::fmt-header-only)
 target_sources(sparse_attn_compiler PRIVATE
   ../Differentiate/Backward.cpp ../Differentiate/Declarations.cpp ../Differentiate/Differentiate.cpp
   ../Differentiate/Flow.cpp ../Differentiate/Pullback.cpp ../Differentiate/Rules.cpp)
