@@ -1,4 +1,7 @@
 cmake_minimum_required(VERSION 3.24)
+if(SKBUILD)
+  include(cmake/Prerequisites.cmake)
+endif()
 project(SparseAttn VERSION 0.1.0 LANGUAGES C CXX)
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)

@@ -148,7 +148,7 @@ TORCH_PEERS = (
 
 
 def load_peer(path: Path) -> Contender:
-    """Reads a plug-in, which defines NAME, ROWS and prepare(problem). See docs/python.md."""
+    """Reads a plug-in, which defines NAME, ROWS and prepare(problem). See docs/benchmarks.md."""
     plugin = runpy.run_path(str(path.resolve()))
     if missing := [name for name in ("NAME", "ROWS", "prepare") if name not in plugin]:
         raise ValueError(f"{path} does not define {' or '.join(missing)}")
