@@ -38,7 +38,7 @@ target_sources(sparse_attn_compiler PRIVATE
   Tiling/Loss/Choose.cpp Tiling/Loss/Divergence.cpp Tiling/Loss/ListedScore.cpp Tiling/Loss/Loss.cpp
   Tiling/Loss/Products.cpp Tiling/Loss/ScoreGradient.cpp Tiling/Loss/Slots.cpp)
 target_sources(sparse_attn_compiler PRIVATE
-  Views/Choices.cpp Views/Derive.cpp Views/Editor.cpp Views/Lifted.cpp Views/Lower.cpp)
+  Views/Choices.cpp Views/ComputedKeys.cpp Views/Derive.cpp Views/Editor.cpp Views/Lifted.cpp Views/Lower.cpp)
 add_dependencies(sparse_attn_compiler sparse_attn_tile_passes_gen)
 target_link_libraries(sparse_attn_compiler PUBLIC sparse_attn_codegen)
 

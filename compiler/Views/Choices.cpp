@@ -37,9 +37,9 @@ Choices::Choices(std::string_view text) {
     if (!seen.insert(name).second)
       refuse("'" + name + "' is given twice");
     if (!item.contains('=')) {
-      if (name != "append" && name != "status" && name != "strict")
-        refuse("expected queries=LAYOUT, keys=LAYOUT, INPUT=FORMAT, append, status or strict, but "
-               "found '" +
+      if (name != "append" && name != "decode" && name != "status" && name != "strict")
+        refuse("expected queries=LAYOUT, keys=LAYOUT, INPUT=FORMAT, append, decode, status or "
+               "strict, but found '" +
                name + "'");
     } else if (name == "queries") {
       queries = static_cast<Layout>(choose(name, value, llvm::ArrayRef(layouts).drop_back()));
@@ -52,9 +52,14 @@ Choices::Choices(std::string_view text) {
   auto has = [&](const std::string &word) {
     return seen.contains(word) && !formats.contains(word);
   };
-  append = has("append");
+  decode = has("decode");
+  append = decode || has("append");
+  if (decode && keys != Layout::Paged && seen.contains("keys"))
+    refuse("decode needs keys=paged");
+  if (decode)
+    keys = Layout::Paged;
   strict = has("strict");
-  status = strict || has("status");
+  status = strict || decode || has("status");
   if (append && keys == Layout::Dense)
     refuse("append needs a layout for the keys, such as keys=paged");
 }

@@ -18,6 +18,8 @@ struct Choices {
   /// By the name of an input.
   std::map<std::string, std::string> formats;
   bool append = false;
+  /// Whether keys that the program computes have caches too.
+  bool decode = false;
   bool status = false;
   bool strict = false;
 };

@@ -2,6 +2,7 @@
 #include "compiler/Context.h"
 #include "compiler/Passes.h"
 #include "compiler/Views/Choices.h"
+#include "compiler/Views/ComputedKeys.h"
 #include "compiler/Views/Editor.h"
 
 using namespace mlir;
@@ -15,6 +16,8 @@ namespace views {
 namespace {
 
 using Layout = Choices::Layout;
+
+constexpr int64_t usualPage = 64;
 
 [[noreturn]] void refuse(const Twine &message) {
   throw Failure(ErrorKind::InvalidArgument, ("views: " + message).str());
@@ -36,13 +39,25 @@ public:
   }
 
 private:
+  /// Caches that share a page table.
+  struct Paging {
+    Expr pages, page;
+    Value table;
+  };
+
   void addViews() {
     findAxes();
     // Inputs are told apart by the shapes that the ops see.
     const SmallVector<Value> onQueries = queries == keys ? SmallVector<Value>() : along(queries);
     const SmallVector<Value> onKeys = along(keys);
+    if (choices.decode && queries == keys)
+      refuse("decode needs queries and keys with lengths of their own, but both have " +
+             keys.str());
+    const auto computed =
+        choices.decode ? computedKeysOf(edit.program, keys) : SmallVector<ComputedKeys>();
     for (const auto &[name, format] : choices.formats)
-      if (llvm::none_of(onKeys, [&](Value x) { return ir::externalName(x) == name && isRows(x); }))
+      if (llvm::none_of(computed, [&](const ComputedKeys &x) { return x.name == name; }) &&
+          llvm::none_of(onKeys, [&](Value x) { return ir::externalName(x) == name && isRows(x); }))
         refuse("'" + name + "' must be an input float[" + batch.str() + ", " + keys.str() +
                ", ...] of rank 3 or 4 to be " + format);
 
@@ -55,6 +70,8 @@ private:
       addPages(onKeys);
     for (Value input : onKeys)
       storeKeys(input);
+    for (const ComputedKeys &each : computed)
+      cache(each, computed);
   }
 
   /// Those of the first product of queries and keys.
@@ -92,8 +109,9 @@ private:
     return !info.type && (info.shape.size() == 3 || info.shape.size() == 4);
   }
 
-  std::string formatOf(Value input) const {
-    const auto found = choices.formats.find(*ir::externalName(input));
+  std::string formatOf(Value input) const { return formatOf(*ir::externalName(input)); }
+  std::string formatOf(const std::string &name) const {
+    const auto found = choices.formats.find(name);
     return found == choices.formats.end() ? "" : found->second;
   }
 
@@ -113,16 +131,72 @@ private:
     return length;
   }
 
+  /// Indexer records have no axis for the rows of a page, which could then be anything.
+  Expr addPageSize(const std::string &name, bool hasAxis) {
+    return hasAxis ? edit.addDimension(name, usualPage) : edit.addParameter(name, usualPage);
+  }
+
+  /// A default may name only dimensions.
+  Paging addTable(const std::string &table, const std::string &prefix, const Expr &page,
+                  bool hasAxis) {
+    const Expr width = edit.addDimension(prefix + "table_width",
+                                         ceilDiv(keys, hasAxis ? max(page, 1) : usualPage));
+    return {edit.addDimension(prefix + "pages", batch * width), page,
+            edit.addInput(table, "i32", {batch, width})};
+  }
+
+  /// What serves only to compute keys has a table of its own, whose old pages can be reused.
   void addPages(ArrayRef<Value> inputs) {
-    constexpr int64_t usualPage = 64;
-    // Indexer records have no axis for the rows of a page, which could then be anything.
     const bool hasAxis = llvm::any_of(
         inputs, [&](Value input) { return isRows(input) && formatOf(input) != "indexer_fp8"; });
-    page = hasAxis ? edit.addDimension("page", usualPage) : edit.addParameter("page", usualPage);
-    const Expr width = edit.addDimension("table_width", hasAxis ? ceilDiv(keys, max(page, 1))
-                                                                : ceilDiv(keys, usualPage));
-    pages = edit.addDimension("pages", batch * width);
-    table = edit.addInput("page_table", "i32", {batch, width});
+    const Expr page = addPageSize("page", hasAxis);
+    std::optional<Paging> whole, recent;
+    for (Value input : llvm::make_filter_range(inputs, isRows)) {
+      const bool isRaw = choices.decode && isOnlyRaw(input);
+      std::optional<Paging> &shared = isRaw ? recent : whole;
+      if (!shared)
+        shared =
+            addTable(isRaw ? "recent_table" : "page_table", isRaw ? "recent_" : "", page, hasAxis);
+      pagings[input] = *shared;
+    }
+  }
+
+  /// Caches whose rows stand for equally many tokens share a table.
+  const Paging &pagingOfPools(const Expr &stride, ArrayRef<ComputedKeys> all) {
+    if (const auto known = poolPagings.find(stride.str()); known != poolPagings.end())
+      return known->second;
+    const bool hasAxis = llvm::any_of(all, [&](const ComputedKeys &each) {
+      return ir::tensorInfo(each.rows).stride == stride && formatOf(each.name) != "indexer_fp8";
+    });
+    const std::string prefix =
+        "pool" + (poolPagings.empty() ? "" : std::to_string(poolPagings.size() + 1)) + "_";
+    return poolPagings[stride.str()] =
+               addTable(prefix + "table", prefix, addPageSize(prefix + "page", hasAxis), hasAxis);
+  }
+
+  void cache(const ComputedKeys &computed, ArrayRef<ComputedKeys> all) {
+    Value rows = computed.rows;
+    if (const std::optional<std::string> name = ir::externalName(rows))
+      refuse("decode computes only the newest rows of '" + *name + "', so it cannot be returned");
+    const ir::TensorInfo info = ir::tensorInfo(rows);
+    const Paging &paging = pagingOfPools(info.stride, all);
+    std::vector<Expr> stored = info.shape;
+    stored[0] = paging.pages;
+    stored[1] = paging.page;
+    const Value input = edit.addInput(computed.name, "float", stored);
+    pagings[input] = paging;
+    ir::ViewOp view = edit.addView(input, &*keyLength);
+    view.getPagesMutable().assign(paging.table);
+    if (info.stride != 1)
+      view.setStrideAttr(edit.attribute(info.stride));
+    if (const std::string format = formatOf(input); !format.empty())
+      quantise(view, format, ArrayRef(info.shape).drop_front(2));
+
+    const OpBuilder::InsertionGuard guard(edit);
+    edit.setInsertionPointAfterValue(rows);
+    auto append =
+        ir::AppendOp::create(edit, rows.getType(), rows, view.getResult(), edit.attribute(queries));
+    rows.replaceAllUsesExcept(append.getResult(), append);
   }
 
   void storeKeys(Value input) {
@@ -130,14 +204,14 @@ private:
     std::vector<Expr> shape = ir::tensorInfo(input).shape;
     const bool isCache = isRows(input);
     ir::ViewOp view;
-    if (table && isCache) {
+    if (const auto [pages, page, table] = pagings.lookup(input); table) {
       std::vector<Expr> stored = shape;
       stored[0] = pages;
       stored[1] = page;
       edit.redeclare(input, "float", stored);
       view = edit.addView(input, &*keyLength);
       view.getPagesMutable().assign(table);
-    } else if (keyLength && !table) {
+    } else if (keyLength && choices.keys != Layout::Paged) {
       view = edit.storeAlong(input, *keyLength);
     } else if (!format.empty()) {
       view = edit.addView(input, nullptr);
@@ -161,6 +235,7 @@ private:
     std::vector<Expr> stored = ir::tensorInfo(input).shape;
     const Expr &width = row.back();
     if (format == "indexer_fp8") {
+      const auto [pages, page, table] = pagings.lookup(input);
       if (!table || row.size() != 1)
         refuse("indexer_fp8 needs keys=paged, and '" + name + "' to have no axis of heads");
       view.setIndexerFp8Attr(edit.attribute(width));
@@ -183,8 +258,9 @@ private:
   Choices choices;
   Expr batch, queries, keys;
   std::optional<ir::Length> queryLength, keyLength;
-  Expr pages, page;
-  Value table;
+  /// By input, and by the text of a stride.
+  DenseMap<Value, Paging> pagings;
+  std::map<std::string, Paging> poolPagings;
 };
 
 struct AddViewsPass : impl::AddViewsPassBase<AddViewsPass> {
