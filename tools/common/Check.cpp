@@ -96,11 +96,22 @@ std::vector<Row> chooseRows(const Job &job) {
   return {chosen.begin(), chosen.end()};
 }
 
+/// The outputs of which even one row takes the reference more than about a minute.
+std::set<size_t> unaffordableOutputs(const Job &job) {
+  constexpr double maxOperations = 1e11;
+  std::set<size_t> numbers;
+  for (size_t i = 0; i < job.outputs().size() && job.isBackward(); ++i)
+    if (estimateOperationsOfTotals(job.program(), job.hostProblem(), i) > maxOperations)
+      numbers.insert(i);
+  return numbers;
+}
+
 class Checker {
 public:
   explicit Checker(const Job &job)
-      : job(job), chosen(chooseRows(job)),
-        reference(interpretRows(job.program(), job.hostProblem(), chosen, job.problem().outputs)) {}
+      : job(job), chosen(chooseRows(job)), leftOut(unaffordableOutputs(job)),
+        reference(interpretRows(job.program(), job.hostProblem(), chosen, job.problem().outputs,
+                                leftOut)) {}
 
   /// Returns what failed.
   std::vector<std::string> check(std::FILE *report) {
@@ -111,8 +122,15 @@ public:
         wrong.push_back(subject);
     };
     for (size_t i = 0; i < job.outputs().size(); ++i)
-      findExcusedRows(i);
+      if (!leftOut.contains(i))
+        findExcusedRows(i);
     for (size_t i = 0; i < job.outputs().size(); ++i) {
+      if (leftOut.contains(i)) {
+        fmt::print(report,
+                   "check {}: NOT CHECKED: it sums over too many pairs; use a shorter problem\n",
+                   job.outputs()[i].name());
+        continue;
+      }
       std::vector<double> actual, expected;
       int64_t compared = 0;
       forEachRow(i, [&](Row row, int64_t number, std::span<const double> right) {
@@ -164,7 +182,8 @@ private:
     // A program of f32 scores alone has no float type of its own.
     const std::vector<Signature::Tensor> &inputs = job.program().signature.inputs;
     bool hasFloats = std::ranges::any_of(inputs, [](auto &input) { return !input.type; });
-    return (role == Role::LogSumExp ? compareLogSumExp : compareValues)(
+    const auto measure = role == Role::LogSumExp ? compareLogSumExp : compareValues;
+    return (job.isBackward() ? compareGradients : measure)(
         actual, expected, hasFloats ? job.problem().floatType : ElementType::F32);
   }
 
@@ -196,6 +215,7 @@ private:
 
   const Job &job;
   std::vector<Row> chosen;
+  std::set<size_t> leftOut;
   Reference reference;
   std::set<Row> excused;
 };

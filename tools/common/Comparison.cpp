@@ -40,10 +40,8 @@ Comparison judge(std::string_view measure, double error, double bound,
           fmt::format("{} error {:.2e} (limit {:.0e}){}", measure, error, bound, mismatches)};
 }
 
-} // namespace
-
-Comparison compareValues(std::span<const double> actual, std::span<const double> reference,
-                         ElementType floatType) {
+Comparison compareWhole(std::span<const double> actual, std::span<const double> reference,
+                        double bound) {
   double errorSquares = 0;
   double squares = 0;
   std::string mismatches = visitFinite(actual, reference, [&](double got, double expected) {
@@ -51,8 +49,19 @@ Comparison compareValues(std::span<const double> actual, std::span<const double>
     squares += expected * expected;
   });
   return judge(squares > 0 ? "relative L2" : "absolute L2",
-               std::sqrt(squares > 0 ? errorSquares / squares : errorSquares),
-               valueTolerance(floatType), mismatches);
+               std::sqrt(squares > 0 ? errorSquares / squares : errorSquares), bound, mismatches);
+}
+
+} // namespace
+
+Comparison compareValues(std::span<const double> actual, std::span<const double> reference,
+                         ElementType floatType) {
+  return compareWhole(actual, reference, valueTolerance(floatType));
+}
+
+Comparison compareGradients(std::span<const double> actual, std::span<const double> reference,
+                            ElementType floatType) {
+  return compareWhole(actual, reference, 2 * valueTolerance(floatType));
 }
 
 Comparison compareLogSumExp(std::span<const double> actual, std::span<const double> reference,

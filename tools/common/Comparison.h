@@ -21,6 +21,10 @@ struct Comparison {
 Comparison compareValues(std::span<const double> actual, std::span<const double> reference,
                          ElementType floatType);
 
+/// The same, with twice the bound.
+Comparison compareGradients(std::span<const double> actual, std::span<const double> reference,
+                            ElementType floatType);
+
 /// Takes the largest error of an element.
 Comparison compareLogSumExp(std::span<const double> actual, std::span<const double> reference,
                             ElementType floatType);

@@ -77,6 +77,10 @@ std::vector<Option> withProblemOptions(const std::vector<Option> &options) {
       {"--shape", "NAME=SIZE,...", "seeded random inputs; other dimensions take defaults", true},
       {"--dtype", "bf16|f16|f32", "the float type of random inputs (default: bf16)"},
       {"--param", "NAME=VALUE", "sets a parameter; may be repeated", true},
+      {"--backward", "", "also reads d_out, and gives d_NAME for each input with a gradient"},
+      {"--gradients", "INPUT,...", "with --backward: only the gradients of these inputs", true},
+      {"--upstream", "OUTPUT,...", "with --backward: the outputs with a d_NAME (default: out)",
+       true},
       {"--deterministic", "", "the same bits on every run, whatever the other queries are"},
   };
   all.insert(all.end(), options.begin(), options.end());
@@ -88,15 +92,25 @@ Job::Job(const Arguments &arguments) {
   for (const char *option : {"--shape", "--dtype"})
     if (path && arguments.has(option))
       throw UsageError(fmt::format("{} is for random inputs, and cannot go with --inputs", option));
+  for (const char *option : {"--gradients", "--upstream"})
+    if (arguments.has(option) && !arguments.has("--backward"))
+      throw UsageError(fmt::format("{} needs --backward", option));
   Bindings dimensions = parseBindings(arguments, "--shape", /*allowReals=*/false);
   Bindings parameters = parseBindings(arguments, "--param", /*allowReals=*/true);
   parsed = loadProgram(arguments.operand().value());
+  if (path)
+    file = std::make_shared<SafetensorsReader>(*path);
+  std::optional<TrainingPrograms> training;
+  if (arguments.has("--backward")) {
+    training = differentiate(parsed, requestOf(arguments));
+    savedOutputs = training->forward.signature.outputs.size() - parsed.signature.outputs.size();
+    parsed = training->forward;
+  }
 
   if (!path) {
     ElementType type = parseElementType(arguments.value("--dtype").value_or("bf16")).value();
     bound = bindShapes(parsed.signature, dimensions, parameters, type);
   } else {
-    file.emplace(*path);
     std::vector<NamedTensor> inputs;
     inputs.reserve(parsed.signature.inputs.size());
     for (const Signature::Tensor &input : parsed.signature.inputs)
@@ -104,6 +118,57 @@ Job::Job(const Arguments &arguments) {
     bound = bindInputs(parsed.signature, inputs, parameters);
   }
   bound.deterministic = arguments.has("--deterministic");
+  if (training)
+    backward = std::make_shared<Job>(Job(*this, std::move(training->backward), parameters));
+}
+
+GradientRequest Job::requestOf(const Arguments &arguments) const {
+  auto namesOf = [&](const std::string &option) {
+    std::vector<std::string> names;
+    for (const std::string &list : arguments.values(option))
+      std::ranges::copy(split(list, ','), std::back_inserter(names));
+    return names;
+  };
+  GradientRequest request{namesOf("--gradients"), namesOf("--upstream")};
+  if (file && request.outputs.empty())
+    for (const Signature::Tensor &output : parsed.signature.outputs)
+      if (file->has(gradientName(output.name)))
+        request.outputs.push_back(output.name);
+  return request;
+}
+
+Job::Job(const Job &forward, ParsedProgram program, const Bindings &parameters)
+    : parsed(std::move(program)), file(forward.file), givesGradients(true) {
+  const Signature &earlier = forward.parsed.signature;
+  std::map<std::string, TensorView> layouts;
+  for (size_t i = 0; i < earlier.outputs.size() && !file; ++i)
+    layouts[gradientName(earlier.outputs[i].name)] = forward.bound.outputs[i];
+  for (size_t i = 0; i < earlier.inputs.size(); ++i)
+    layouts[earlier.inputs[i].name] = forward.bound.inputs[i];
+  for (size_t i = 0; i < earlier.outputs.size(); ++i)
+    layouts[earlier.outputs[i].name] = forward.bound.outputs[i];
+  std::vector<NamedTensor> inputs;
+  inputs.reserve(parsed.signature.inputs.size());
+  for (const Signature::Tensor &input : parsed.signature.inputs)
+    inputs.push_back({input.name, layouts.contains(input.name)
+                                      ? layouts.at(input.name)
+                                      : file->layoutOf(input.name, input.type)});
+  bound = bindInputs(parsed.signature, inputs, parameters);
+  bound.deterministic = forward.bound.deterministic;
+}
+
+std::vector<const Job *> Job::passes() const {
+  if (!backward)
+    return {this};
+  return {this, backward.get()};
+}
+
+std::vector<HostTensor> Job::results() const {
+  std::vector<HostTensor> all;
+  for (const Job *pass : passes())
+    std::ranges::copy(pass->outputs().first(pass->outputs().size() - pass->savedOutputs),
+                      std::back_inserter(all));
+  return all;
 }
 
 Job::Job(ParsedProgram program, const Bindings &dimensions)
@@ -111,6 +176,15 @@ Job::Job(ParsedProgram program, const Bindings &dimensions)
       bound(bindShapes(parsed.signature, dimensions, {}, ElementType::BF16)) {}
 
 void Job::load(int copies) {
+  loadPass(copies, {});
+  if (!backward)
+    return;
+  std::vector<HostTensor> shared = inputTensors;
+  shared.insert(shared.end(), outputTensors.begin(), outputTensors.end());
+  backward->loadPass(copies, shared);
+}
+
+void Job::loadPass(int copies, std::span<const HostTensor> shared) {
   double bytes = 0;
   for (const auto *views : {&bound.inputs, &bound.outputs})
     for (const TensorView &view : *views)
@@ -120,8 +194,12 @@ void Job::load(int copies) {
 
   inputTensors.clear();
   outputTensors.clear();
-  for (size_t i = 0; i < bound.inputs.size(); ++i)
-    inputTensors.push_back(loadInput(i));
+  for (size_t i = 0; i < bound.inputs.size(); ++i) {
+    const auto found =
+        std::ranges::find(shared, parsed.signature.inputs[i].name, &HostTensor::name);
+    inputTensors.push_back(found == shared.end() ? loadInput(i) : *found);
+    bound.inputs[i] = inputTensors.back().view();
+  }
   for (size_t i = 0; i < bound.outputs.size(); ++i) {
     outputTensors.emplace_back(parsed.signature.outputs[i].name, bound.outputs[i]).poison();
     bound.outputs[i] = outputTensors.back().view();
@@ -159,6 +237,8 @@ std::string Job::describe() const {
                   : fmt::format(" {}={:g}", symbol.name, std::get<double>(value));
     }
   }
+  if (backward)
+    line += " backward";
   return bound.deterministic ? line + " deterministic" : line;
 }
 

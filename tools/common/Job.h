@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/Compiler.h"
+#include "compiler/Differentiate/Differentiate.h"
 #include "runtime/Binding.h"
 #include "tools/common/CommandLine.h"
 #include "tools/common/Safetensors.h"
@@ -10,7 +10,8 @@ namespace sparse_attn::tools {
 /// `options`, after those that state a problem.
 std::vector<Option> withProblemOptions(const std::vector<Option> &options);
 
-/// The program and the problem that a command line names.
+/// The program and the problem that a command line names. With `--backward` the program is the
+/// training forward, and a second job follows.
 class Job {
 public:
   /// Checks one against the other. Reads no more of an input file than its header.
@@ -18,8 +19,14 @@ public:
   /// Random inputs.
   Job(ParsedProgram program, const Bindings &dimensions);
 
-  /// Reads or generates the inputs, and makes poisoned outputs. Refuses unless the host has room
-  /// for so many copies of them.
+  /// This job, and then its backward if it has one. They share their tensors.
+  std::vector<const Job *> passes() const;
+  bool isBackward() const { return givesGradients; }
+  /// The outputs of all passes, but for those that are only saved for the backward.
+  std::vector<HostTensor> results() const;
+
+  /// For all passes: reads or generates the inputs, and makes poisoned outputs. Refuses unless the
+  /// host has room for so many copies of them.
   void load(int copies = 1);
   /// Instead of `load`: only the inputs marked, and no outputs.
   void loadInputs(const std::vector<bool> &wanted);
@@ -35,11 +42,21 @@ public:
   std::string describe() const;
 
 private:
+  /// The backward of `forward`.
+  Job(const Job &forward, ParsedProgram program, const Bindings &parameters);
+
+  GradientRequest requestOf(const Arguments &arguments) const;
+  /// Inputs that are among `shared`, by name, are taken from there.
+  void loadPass(int copies, std::span<const HostTensor> shared);
   HostTensor loadInput(size_t number);
 
   ParsedProgram parsed;
   Problem bound;
-  std::optional<SafetensorsReader> file;
+  std::shared_ptr<SafetensorsReader> file;
+  std::shared_ptr<Job> backward;
+  bool givesGradients = false;
+  /// So many of the last outputs are only for the backward.
+  size_t savedOutputs = 0;
   std::vector<HostTensor> inputTensors;
   std::vector<HostTensor> outputTensors;
 };

@@ -10,12 +10,12 @@ namespace sparse_attn::tools {
 namespace {
 
 void compute(const Job &job, const Backend &backend) {
-  fmt::print("{}\ndevice: {}\n", job.describe(), backend.name);
   std::fflush(stdout);
   if (!backend.device)
     return interpret(job.program(), job.hostProblem(), job.problem().outputs);
   DeviceJob onDevice(job, *backend.device);
-  fmt::print("kernels: {}\n", describeSchedules(onDevice.plan()));
+  fmt::print("{}kernels: {}\n", job.isBackward() ? "backward " : "",
+             describeSchedules(onDevice.plan()));
   onDevice.run();
   onDevice.fetchOutputs();
 }
@@ -31,16 +31,19 @@ Command makeRunCommand(std::string summary, const Option &option,
       requireWritable(*path);
     Backend backend = chooseBackend(arguments);
     job.load(backend.hostCopies);
-    compute(job, backend);
+    fmt::print("{}\ndevice: {}\n", job.describe(), backend.name);
+    for (const Job *pass : job.passes())
+      compute(*pass, backend);
 
-    for (const HostTensor &output : job.outputs())
+    for (const HostTensor &output : job.results())
       fmt::print("output {}: {}[{}]\n", output.name(), nameOf(output.type()),
                  fmt::join(output.shape(), ", "));
     // Before the check: a wrong result is worth looking at.
     if (path)
-      writeSafetensors(*path, job.outputs());
+      writeSafetensors(*path, job.results());
     if (arguments.has("--check"))
-      checkOutputs(job);
+      for (const Job *pass : job.passes())
+        checkOutputs(*pass);
     return exitDone;
   };
   return {"run", "PROGRAM", std::move(summary),

@@ -23,6 +23,7 @@ public:
   /// Reads the header, and checks all its entries against the file.
   explicit SafetensorsReader(std::string path);
 
+  bool has(const std::string &name) const { return header.contains(name); }
   /// The layout of an entry in memory, where I64 is i32 and U8 is bool. Refuses an entry that does
   /// not give `type`, or a float type if that is empty.
   TensorView layoutOf(const std::string &name, std::optional<ElementType> type) const;

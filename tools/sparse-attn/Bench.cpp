@@ -25,7 +25,8 @@ double median(std::vector<double> times) {
 /// The median time of each round.
 std::vector<double> timeOnGpu(const Job &job, CudaDevice &gpu) {
   DeviceJob onDevice(job, gpu);
-  fmt::print("kernels: {}\n", describeSchedules(onDevice.plan()));
+  fmt::print("{}kernels: {}\n", job.isBackward() ? "backward " : "",
+             describeSchedules(onDevice.plan()));
   auto run = [&] { onDevice.run(); };
   run();
   onDevice.fetchOutputs();
@@ -67,6 +68,15 @@ CudaDevice &requireGpu() {
   }
 }
 
+void report(const Job &job, const std::vector<double> &times) {
+  const std::string_view pass = job.isBackward() ? "backward " : "";
+  fmt::print("{}time: {:.4f} ms (median of {} rounds, from {:.4f} to {:.4f})\n", pass,
+             median(times), rounds, std::ranges::min(times), std::ranges::max(times));
+  if (double operations = estimateOperations(job.program(), job.hostProblem()); operations > 0)
+    fmt::print("{}rate: {:.4g} TFLOP/s ({:.4g} GFLOP in kept pairs)\n", pass,
+               operations / median(times) / 1e9, operations / 1e9);
+}
+
 int bench(const Arguments &arguments) {
   Job job(arguments);
   CudaDevice *gpu = arguments.value("--device") == "cpu" ? nullptr : &requireGpu();
@@ -75,12 +85,8 @@ int bench(const Arguments &arguments) {
              gpu ? describeGpu(*gpu) : "cpu (reference interpreter)");
   std::fflush(stdout);
 
-  std::vector<double> times = gpu ? timeOnGpu(job, *gpu) : timeOnCpu(job);
-  fmt::print("time: {:.4f} ms (median of {} rounds, from {:.4f} to {:.4f})\n", median(times),
-             rounds, std::ranges::min(times), std::ranges::max(times));
-  if (double operations = estimateOperations(job.program(), job.hostProblem()); operations > 0)
-    fmt::print("rate: {:.4g} TFLOP/s ({:.4g} GFLOP in kept pairs)\n",
-               operations / median(times) / 1e9, operations / 1e9);
+  for (const Job *pass : job.passes())
+    report(*pass, gpu ? timeOnGpu(*pass, *gpu) : timeOnCpu(*pass));
   return exitDone;
 }
 
