@@ -3,6 +3,9 @@ tablegen(sparse_attn_passes_inc Passes.td Passes.h.inc -gen-pass-decls)
 add_library(sparse_attn_compiler STATIC
   Context.cpp LowerSelection.cpp Parse.cpp Passes.cpp PatternEmitter.cpp PatternTerm.cpp
   PlanIteration.cpp Source.cpp Specialize.cpp)
+target_sources(sparse_attn_compiler PRIVATE
+  Differentiate/Backward.cpp Differentiate/Declarations.cpp Differentiate/Differentiate.cpp
+  Differentiate/Flow.cpp Differentiate/Pullback.cpp Differentiate/Rules.cpp)
 use_mlir(sparse_attn_compiler)
 add_dependencies(sparse_attn_compiler sparse_attn_dialect_inc sparse_attn_passes_inc)
 target_link_libraries(sparse_attn_compiler PUBLIC sparse_attn_dialect)

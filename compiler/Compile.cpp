@@ -1,8 +1,11 @@
+#include "compiler/CompileAsOne.h"
+
 #include "codegen/Codegen.h"
 #include "compiler/Context.h"
 #include "compiler/Passes.h"
 #include "compiler/Pipeline.h"
 
+#include <mlir/Parser/Parser.h>
 #include <mlir/Pass/PassInstrumentation.h>
 
 using namespace mlir;
@@ -45,15 +48,15 @@ void run(Session &session, const StageObserver &observer,
     session.fail(ErrorKind::CompileFailed);
 }
 
-} // namespace
-
-Plan compileProgram(const ParsedProgram &program, const Specialization &specialization,
-                    const StageObserver &observer) {
-  Session session(program);
+void lowerToTiles(Session &session, const Specialization &specialization,
+                  const StageObserver &observer) {
   run(session, observer, [&](OpPassManager &passes) {
     passes.addPass(createSpecializePass(specialization));
     addTilePasses(passes);
   });
+}
+
+Plan emit(Session &session, const Specialization &specialization, const StageObserver &observer) {
   if (observer)
     observer("tile", print(session.module()));
   run(session, observer, addThreadPasses);
@@ -66,6 +69,31 @@ Plan compileProgram(const ParsedProgram &program, const Specialization &speciali
   plan.specialization = specialization;
   plan.remarks = session.remarks();
   return plan;
+}
+
+} // namespace
+
+Plan compileProgram(const ParsedProgram &program, const Specialization &specialization,
+                    const StageObserver &observer) {
+  Session session(program);
+  lowerToTiles(session, specialization, observer);
+  return emit(session, specialization, observer);
+}
+
+Plan compileAsOne(std::span<const SpecializedProgram> programs, const StageObserver &observer) {
+  Session session(*programs.front().program);
+  lowerToTiles(session, programs.front().specialization, observer);
+  for (const auto &[program, specialization] : programs.subspan(1)) {
+    Session other(*program);
+    lowerToTiles(other, specialization, observer);
+    // Text is how IR gets from one context to another.
+    auto kernels = parseSourceString<ModuleOp>(print(other.module()), &session.context());
+    if (!kernels)
+      session.fail(ErrorKind::CompileFailed);
+    Block &all = *session.module().getBody();
+    all.getOperations().splice(all.end(), kernels->getBody()->getOperations());
+  }
+  return emit(session, programs.front().specialization, observer);
 }
 
 } // namespace sparse_attn

@@ -145,10 +145,16 @@ Number convert(const Symbol &symbol, Number value, std::string_view role) {
   return static_cast<int64_t>(real);
 }
 
+constexpr std::string_view noDropout = "there is no dropout of attention probabilities, since a "
+                                       "backward computes them again and keeps "
+                                       "no random state; apply dropout to the output";
+
 void bindGiven(const Signature &signature, const std::vector<Symbol> &declared,
                const Bindings &given, std::string_view role, Bindings &symbols) {
   for (const auto &[name, value] : given) {
     const Symbol *symbol = findNamed(declared, name);
+    if (!symbol && name.find("dropout") != std::string::npos)
+      refuse("unknown {} '{}': {}", role, name, noDropout);
     if (!symbol)
       refuse("unknown {0} '{1}'; the {0}s of {2} are: {3}", role, name, signature.name,
              namesOf(declared));

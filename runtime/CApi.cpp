@@ -1,3 +1,4 @@
+#include "compiler/Differentiate/Differentiate.h"
 #include "runtime/Dispatcher.h"
 #include "runtime/Jit.h"
 #include "runtime/Messages.h"
@@ -122,6 +123,16 @@ std::vector<SymbolRange> checked(const sparse_attn_range *ranges, size_t count) 
   return result;
 }
 
+std::vector<std::string> checkedNames(const char *const *names, size_t count, const char *list) {
+  std::vector<std::string> result;
+  for (size_t i = 0; i < count; ++i) {
+    if (!notNull(names, list)[i])
+      refuse("name {} of '{}' must not be NULL", i, list);
+    result.emplace_back(names[i]);
+  }
+  return result;
+}
+
 } // namespace
 
 // NOLINTBEGIN(readability-identifier-naming)
@@ -174,6 +185,36 @@ const char *sparse_attn_builtin_name(size_t index) {
 
 const sparse_attn_program_info *sparse_attn_program_get_info(const sparse_attn_program *program) {
   return program ? &program->info.get() : nullptr;
+}
+
+sparse_attn_status sparse_attn_program_differentiate(const sparse_attn_program *program,
+                                                     const char *const *inputs, size_t num_inputs,
+                                                     const char *const *outputs, size_t num_outputs,
+                                                     sparse_attn_program **forward,
+                                                     sparse_attn_program **backward) {
+  return guarded([&] {
+    *notNull(forward, "forward") = nullptr;
+    *notNull(backward, "backward") = nullptr;
+    TrainingPrograms derived = differentiate(dispatcherOf(program).program(),
+                                             {checkedNames(inputs, num_inputs, "inputs"),
+                                              checkedNames(outputs, num_outputs, "outputs")});
+    auto first = std::make_unique<sparse_attn_program>(std::move(derived.forward));
+    *backward = new sparse_attn_program(std::move(derived.backward));
+    *forward = first.release();
+  });
+}
+
+sparse_attn_status sparse_attn_program_trace_gradients(const sparse_attn_program *program,
+                                                       const char *const *outputs,
+                                                       size_t num_outputs, int32_t *reached,
+                                                       size_t capacity) {
+  return guarded([&] {
+    const std::vector<bool> flags = traceGradients(dispatcherOf(program).program(),
+                                                   checkedNames(outputs, num_outputs, "outputs"));
+    if (capacity < flags.size())
+      refuse("'capacity' must be at least {}, for the inputs, but is {}", flags.size(), capacity);
+    std::ranges::copy(flags, notNull(reached, "reached"));
+  });
 }
 
 sparse_attn_status sparse_attn_infer_outputs(const sparse_attn_program *program,

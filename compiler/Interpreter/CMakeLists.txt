@@ -13,6 +13,3 @@ use_mlir(sparse_attn_interpreter)
 add_dependencies(sparse_attn_interpreter sparse_attn_dialect_inc)
 target_link_libraries(sparse_attn_interpreter PUBLIC sparse_attn_compiler Threads::Threads
                                               PRIVATE fmt::fmt-header-only)
-target_sources(sparse_attn_compiler PRIVATE
-  ../Differentiate/Backward.cpp ../Differentiate/Declarations.cpp ../Differentiate/Differentiate.cpp
-  ../Differentiate/Flow.cpp ../Differentiate/Pullback.cpp ../Differentiate/Rules.cpp)

@@ -1,3 +1,4 @@
+#include "compiler/CompileAsOne.h"
 #include "runtime/Jit.h"
 #include "runtime/Programs.h"
 #include "runtime/PtxasLog.h"
@@ -15,9 +16,9 @@ namespace sparse_attn::tools {
 namespace {
 
 /// The cache keeps no IR, so the passes run again.
-std::string tileProgram(const ParsedProgram &program, const Specialization &specialization) {
+std::string tileProgram(std::span<const SpecializedProgram> passes) {
   std::string text;
-  compileProgram(program, specialization, [&](std::string_view stage, std::string_view ir) {
+  compileAsOne(passes, [&](std::string_view stage, std::string_view ir) {
     if (stage == "tile")
       text = ir;
   });
@@ -83,17 +84,23 @@ int compile(const Arguments &arguments) {
   if (form == "bundle")
     return compileBundle(job, arguments, path);
 
-  Specialization specialization =
-      specializationOf(job.program().signature, job.problem(), chooseArch(arguments));
-  std::shared_ptr<const Plan> plan = Jit::global().plan(job.program(), specialization);
-  printRemarks(*plan);
+  std::vector<SpecializedProgram> passes;
+  std::shared_ptr<const Plan> plan;
+  for (const Job *pass : job.passes()) {
+    passes.push_back({&pass->program(), specializationOf(pass->program().signature, pass->problem(),
+                                                         chooseArch(arguments))});
+    plan = Jit::global().plan(pass->program(), passes.back().specialization);
+    printRemarks(*plan);
+  }
+  if (passes.size() > 1)
+    plan = std::make_shared<const Plan>(compileAsOne(passes));
   Binary binary;
   if (strict || form == "ptx" || form == "cubin")
     binary = *Jit::global().binary(*plan);
 
   std::string content = plan->source;
   if (form == "tile")
-    content = tileProgram(job.program(), specialization);
+    content = tileProgram(passes);
   else if (form != "cuda")
     content = form == "ptx" ? binary.ptx : binary.cubin;
   if (toStdout)

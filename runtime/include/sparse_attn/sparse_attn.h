@@ -130,6 +130,28 @@ typedef struct sparse_attn_program_info {
 SPARSE_ATTN_API const sparse_attn_program_info *
 sparse_attn_program_get_info(const sparse_attn_program *program);
 
+/* ---- Training ---- */
+
+/* Derives two programs, which run like any other. `inputs` names the inputs whose gradients are
+ * wanted; none stands for all that have one. `outputs` names those on which a gradient arrives;
+ * none stands for `out`, or else the first float output. Fails, and says why, if a gradient does
+ * not exist.
+ *
+ * `forward` is `program` with further outputs, after its own. It also serves the backward of any
+ * fewer inputs and outputs. `backward` takes the same parameters. It reads `d_NAME` for each of
+ * `outputs`, and those inputs and outputs of `forward` that its info lists. It writes `d_NAME` for
+ * each of `inputs`. The caller destroys both. */
+SPARSE_ATTN_API sparse_attn_status
+sparse_attn_program_differentiate(const sparse_attn_program *program, const char *const *inputs,
+                                  size_t num_inputs, const char *const *outputs, size_t num_outputs,
+                                  sparse_attn_program **forward, sparse_attn_program **backward);
+
+/* Sets `reached[i]` to 1 if a gradient flows from `outputs`, named as above, to the program's input
+ * i, and else to 0. `capacity` is the length of `reached`. */
+SPARSE_ATTN_API sparse_attn_status
+sparse_attn_program_trace_gradients(const sparse_attn_program *program, const char *const *outputs,
+                                    size_t num_outputs, int32_t *reached, size_t capacity);
+
 /* ---- Calls ---- */
 
 /* The bits that a program sets in its status word. All but the first need the strict mode. */

@@ -8,6 +8,7 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace sparse_attn {
@@ -118,6 +119,24 @@ public:
 
   const sparse_attn_program_info &info() const { return *sparse_attn_program_get_info(get()); }
 
+  /// Gives the forward and the backward.
+  std::pair<Program, Program> differentiate(const std::vector<std::string> &inputs = {},
+                                            const std::vector<std::string> &outputs = {}) const {
+    sparse_attn_program *forward = nullptr;
+    sparse_attn_program *backward = nullptr;
+    check(sparse_attn_program_differentiate(get(), toPlain(inputs).data(), inputs.size(),
+                                            toPlain(outputs).data(), outputs.size(), &forward,
+                                            &backward));
+    return {Program(forward), Program(backward)};
+  }
+
+  std::vector<bool> traceGradients(const std::vector<std::string> &outputs = {}) const {
+    std::vector<int32_t> reached(info().num_inputs);
+    check(sparse_attn_program_trace_gradients(get(), toPlain(outputs).data(), outputs.size(),
+                                              reached.data(), reached.size()));
+    return {reached.begin(), reached.end()};
+  }
+
   std::vector<Tensor> inferOutputs(const Call &call) const {
     const sparse_attn_call plain = toPlain(call);
     std::vector<Tensor> outputs(info().num_outputs);
@@ -171,6 +190,14 @@ private:
   static void check(sparse_attn_status status) {
     if (status != SPARSE_ATTN_OK)
       throw Error(status, sparse_attn_last_error());
+  }
+
+  static std::vector<const char *> toPlain(const std::vector<std::string> &names) {
+    std::vector<const char *> plain;
+    plain.reserve(names.size());
+    for (const std::string &name : names)
+      plain.push_back(name.c_str());
+    return plain;
   }
 
   static sparse_attn_call toPlain(const Call &call) {
