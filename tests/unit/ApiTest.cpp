@@ -154,6 +154,10 @@ TEST_CASE_METHOD(CausalCall, "The call struct is checked, and may be a later ver
   CHECK(sparse_attn_prepare(program.get(), nullptr) == SPARSE_ATTN_INVALID_ARGUMENT);
   CHECK(sparse_attn_infer_outputs(program.get(), &later.call, call.outputs.data(), 1) ==
         SPARSE_ATTN_INVALID_ARGUMENT);
+  later.call.deterministic = 2;
+  CHECK(sparse_attn_prepare(program.get(), &later.call) == SPARSE_ATTN_INVALID_ARGUMENT);
+  later.call.deterministic = 1;
+  CHECK(sparse_attn_prepare(program.get(), &later.call) == SPARSE_ATTN_OK);
   later.option = 1;
   CHECK(sparse_attn_prepare(program.get(), &later.call) == SPARSE_ATTN_UNSUPPORTED);
   later.call.struct_size = 0;
