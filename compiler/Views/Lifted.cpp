@@ -73,7 +73,7 @@ void LiftedViews::add(ir::ProgramOp program, bool reports) const {
     const auto *known = llvm::find_if(
         arguments, [&](Value input) { return ir::externalName(input) == declaration.input; });
     const Value input = known != arguments.end()
-                            ? *known
+                            ? Value(*known)
                             : edit.addInput(declaration.input, "i32", declaration.shape);
     Operation *op = edit.create(edit.getLoc(), declaration.op.getIdentifier(), input);
     op->setAttrs(declaration.attributes);

@@ -25,7 +25,7 @@ OpOperand *batchIndexOf(Operation &op, const ir::Requests &requests) {
 }
 
 void renumber(Block &region, const ir::Requests &requests) {
-  const BlockArgument batch = *llvm::find_if(
+  BlockArgument batch = *llvm::find_if(
       region.getArguments(), [](Value argument) { return argument.getType().isInteger(32); });
   OpBuilder builder = OpBuilder::atBlockBegin(&region);
   auto request =

@@ -3,6 +3,7 @@
 #include "dialect/SparseAttn/Limits.h"
 #include "dialect/SparseAttn/ShapeRules.h"
 #include "dialect/SparseAttn/Views.h"
+#include "support/TensorView.h"
 
 using namespace mlir;
 
