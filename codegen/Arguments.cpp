@@ -59,8 +59,15 @@ std::optional<Plan::Argument> argumentOf(Operation *op) {
   } else if (auto map = dyn_cast<TensorMapOp>(op)) {
     argument.kind = Kind::TensorMap;
     argument.box.assign(map.getBox().begin(), map.getBox().end());
-    if (std::optional<ArrayRef<int64_t>> axes = tensor.getAxes())
-      argument.axes.assign(axes->begin(), axes->end());
+    if (map.getSliding())
+      argument.slidingAxis = static_cast<int>(*map.getSliding());
+    if (tensor.getPitch() != 0)
+      for (int64_t side : tensor.getType().getShape().take_back(2))
+        argument.matrix.push_back(static_cast<int>(side));
+    else
+      for (int64_t axis : tensor.getAxes().value_or(ArrayRef<int64_t>()))
+        if (axis >= 0)
+          argument.axes.push_back(static_cast<int>(axis));
   }
   return argument;
 }
@@ -82,7 +89,7 @@ ArgumentStruct::ArgumentStruct(KernelOp kernel) {
     return fieldType(a.second.kind).bytes > fieldType(b.second.kind).bytes;
   });
   auto identity = [](const Plan::Argument &a) {
-    return std::tie(a.kind, a.tensor, a.axis, a.value, a.box, a.axes);
+    return std::tie(a.kind, a.tensor, a.axis, a.value, a.box, a.axes, a.matrix, a.slidingAxis);
   };
   for (auto &[op, argument] : uses) {
     auto known = llvm::find_if(

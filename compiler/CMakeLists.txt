@@ -42,6 +42,10 @@ target_sources(sparse_attn_compiler PRIVATE
   Tiling/Loss/Products.cpp Tiling/Loss/ScoreGradient.cpp Tiling/Loss/Slots.cpp)
 target_sources(sparse_attn_compiler PRIVATE
   Views/Choices.cpp Views/ComputedKeys.cpp Views/Derive.cpp Views/Editor.cpp Views/Lifted.cpp Views/Lower.cpp)
+target_sources(sparse_attn_compiler PRIVATE
+  Tiling/Views/Append.cpp Tiling/Views/Padding.cpp Tiling/Views/Pages.cpp Tiling/Views/Planner.cpp
+  Tiling/Views/Report.cpp Tiling/Views/Request.cpp Tiling/Views/Sizes.cpp Tiling/Views/Spread.cpp
+  Tiling/Views/Storage.cpp)
 add_dependencies(sparse_attn_compiler sparse_attn_tile_passes_gen)
 target_link_libraries(sparse_attn_compiler PUBLIC sparse_attn_codegen)
 

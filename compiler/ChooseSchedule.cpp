@@ -1,6 +1,8 @@
 #include "compiler/ScheduleChoice.h"
 #include "compiler/Tiling/Loss/Loss.h"
 #include "compiler/Tiling/Score.h"
+#include "compiler/Tiling/Views/Storage.h"
+#include "compiler/Tiling/Views/Views.h"
 #include "dialect/SparseAttn/Views.h"
 
 using namespace mlir;
@@ -28,6 +30,8 @@ Choice chooseForScore(ir::ScoreOp score, StringRef arch) {
       std::min<int64_t>((budget - choice.queryStages * queryBytes) / tileBytes(choice.keys), 4);
 
   std::string obstacle = hopperObstacle(arch, problem.element, {score.getQuery(), score.getKey()});
+  if (obstacle.empty())
+    obstacle = storageObstacle(score.getKey(), choice.keys, problem.hasCodes && bytes == 1);
   if (obstacle.empty() && choice.stages < 2)
     obstacle = "two tiles of keys and one of queries do not fit in shared memory";
   if (obstacle.empty())
@@ -56,6 +60,11 @@ public:
     std::string obstacle = hopperObstacle(arch, problem.element, operands());
     if (obstacle.empty() && gathers)
       obstacle = gatherObstacle();
+    for (Value rows : {attend.getKey(), attend.getValue()})
+      if (obstacle.empty() && !gathers)
+        obstacle = storageObstacle(rows, queryMajor().keys);
+    if (problem.listed && !sharePages(ir::viewOf(attend.getKey()), ir::viewOf(attend.getValue())))
+      return portable("the faster schedules need keys and values on the same pages");
     if (!obstacle.empty() && suitsFewRows())
       return fewRows();
     if (!obstacle.empty())

@@ -30,11 +30,33 @@ size_t widthOf(ArgumentKind kind) {
   return kind == ArgumentKind::Int32 || kind == ArgumentKind::Float32 ? 4 : 8;
 }
 
-TensorView permuted(const TensorView &tensor, std::span<const int> axes) {
+void insertAxis(TensorView &tensor, int axis, int64_t size, int64_t stride) {
+  std::shift_right(tensor.sizes.begin() + axis, tensor.sizes.end(), 1);
+  std::shift_right(tensor.strides.begin() + axis, tensor.strides.end(), 1);
+  tensor.sizes[axis] = size;
+  tensor.strides[axis] = stride;
+  ++tensor.rank;
+}
+
+/// What a tensor map describes.
+TensorView described(const TensorView &tensor, const Plan::Argument &map) {
   TensorView result = tensor;
-  for (size_t i = 0; i < axes.size(); ++i) {
-    result.sizes[i] = tensor.sizes[axes[i]];
-    result.strides[i] = tensor.strides[axes[i]];
+  for (size_t i = 0; i < map.axes.size(); ++i) {
+    result.sizes[i] = tensor.sizes[map.axes[i]];
+    result.strides[i] = tensor.strides[map.axes[i]];
+  }
+  if (!map.matrix.empty()) {
+    result.sizes[result.rank - 1] = map.matrix.back();
+    insertAxis(result, result.rank - 1, map.matrix.front(), map.matrix.back());
+  }
+  if (const int axis = map.slidingAxis; axis >= 0) {
+    const int64_t rows = result.sizes[axis];
+    const int64_t stride = rows > 1 ? result.strides[axis] : 0;
+    // No kernel names a row before the first, so this address is never touched.
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    result.data = reinterpret_cast<void *>(reinterpret_cast<uintptr_t>(result.data) -
+                                           rows * stride * byteWidth(result.type));
+    insertAxis(result, axis, rows + 1, stride);
   }
   return result;
 }
@@ -111,6 +133,10 @@ private:
     const int rank = tensors[indexOf(argument.tensor)].view.rank;
     std::vector<int> all(static_cast<size_t>(rank));
     std::iota(all.begin(), all.end(), 0);
+    const int added = int{!argument.matrix.empty()} + int{argument.slidingAxis >= 0};
+    if (argument.slidingAxis >= rank || rank + added > TensorView::maxRank)
+      fail(ErrorKind::Internal, "the plan describes '{}' with axes that it cannot have",
+           argument.tensor);
     if (!argument.axes.empty() &&
         (!std::ranges::is_permutation(argument.axes, all) || argument.axes.back() != rank - 1))
       fail(ErrorKind::Internal,
@@ -151,11 +177,10 @@ private:
       if (argument.offset < 0 || offset + bytes > kernel.arguments.size())
         fail(ErrorKind::Internal, "an argument of kernel {} lies outside its struct", source.name);
       if (argument.kind == ArgumentKind::Address) {
-        kernel.tensorFields.push_back({offset, indexOf(argument.tensor), {}, {}});
+        kernel.tensorFields.push_back({offset, indexOf(argument.tensor), {}});
       } else if (argument.kind == ArgumentKind::TensorMap) {
         checkAxes(argument);
-        kernel.tensorFields.push_back(
-            {offset, indexOf(argument.tensor), argument.box, argument.axes});
+        kernel.tensorFields.push_back({offset, indexOf(argument.tensor), argument});
       } else if (rounds > 1 && argument.value.names().contains(std::string(Plan::round))) {
         kernel.roundFields.push_back({offset, bytes});
         changing.push_back(&argument);
@@ -239,10 +264,10 @@ void Launch::runKernel(const Kernel &kernel, size_t round, const LaunchTarget &t
   for (const TensorField &field : kernel.tensorFields) {
     const TensorView tensor = tensorAt(field.tensor);
     std::byte *place = &arguments[field.offset];
-    if (field.box.empty())
+    if (!field.map)
       std::memcpy(place, static_cast<const void *>(&tensor.data), sizeof tensor.data);
     else
-      target.device.encodeTensorMap(permuted(tensor, field.axes), field.box,
+      target.device.encodeTensorMap(described(tensor, *field.map), field.map->box,
                                     std::span<std::byte, tensorMapBytes>(place, tensorMapBytes));
   }
   target.kernels.launch(kernel.index, blocks, {arguments.data(), kernel.arguments.size()},

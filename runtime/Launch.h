@@ -40,8 +40,7 @@ private:
     /// Counts through the inputs, the outputs and the temporaries.
     size_t tensor = 0;
     /// Empty for an address.
-    std::vector<int> box;
-    std::vector<int> axes;
+    std::optional<Plan::Argument> map;
   };
 
   /// A number that changes from round to round.

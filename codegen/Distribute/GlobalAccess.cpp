@@ -17,11 +17,19 @@ void lower(Thread &t, ReadOp op) {
   Access access = Box::elementAt(t, op.getTensor(), op.getIndices());
   Val ok = access.ok & t[op.getCondition()];
   Val otherwise = t[op.getOtherwise()];
-  bool isNarrow = isa<FloatType>(element) && !element.isF32();
+  if (element.isInteger(64)) {
+    auto half = [&](int64_t i) {
+      return t.compute(t.getI32Type(), "ld_global", {"4"},
+                       {access.address + 4 * i, ok, (otherwise >> (32 * i)).word()});
+    };
+    Val low = half(0).wideUnsigned();
+    return t.mapping.map(op.getResult(), Value(low | (half(1).wide() << 32)));
+  }
+  bool isNarrow = bytesOf(element) < 4 && !element.isInteger(1);
   Val value = t.compute(t.getI32Type(), "ld_global", std::to_string(bytesOf(element)),
                         {access.address, ok, isNarrow ? t.i32(0) : bitsOf(t, otherwise, element)});
   if (isNarrow) {
-    value = t.compute(t.getF32Type(), "widen", typeWord(element), value);
+    value = numberOf(t, value, element);
     if (!matchPattern(otherwise, m_PosZeroFloat()))
       value = select(ok, value, otherwise);
   } else if (element.isF32()) {
@@ -50,11 +58,7 @@ void lower(Thread &t, ReadVectorOp op) {
   for (OpResult result : op.getResults()) {
     int64_t i = result.getResultNumber();
     Val value = t.extract(words, i / perWord) >> (i % perWord * 32 / perWord);
-    if (perWord > 1)
-      value = t.compute(t.getF32Type(), "widen", typeWord(element), value);
-    else if (element.isF32())
-      value = t.compute(element, "as_float", {}, value);
-    t.mapping.map(result, Value(value));
+    t.mapping.map(result, Value(element.isInteger(32) ? value : numberOf(t, value, element)));
   }
 }
 
@@ -63,6 +67,9 @@ void lower(Thread &t, WriteVectorOp op) {
   int64_t perWord = 4 / bytesOf(element);
   auto count = static_cast<int64_t>(op.getValues().size()) / perWord;
   auto pair = [&](int64_t first) {
+    if (element.isInteger(8))
+      return bitsOf(t, t[op.getValues()[first]], element) |
+             (bitsOf(t, t[op.getValues()[first + 1]], element) << 8);
     return t.compute(t.getI32Type(), "pack", typeWord(element),
                      {t[op.getValues()[first]], t[op.getValues()[first + 1]]});
   };
@@ -86,6 +93,20 @@ void lower(Thread &t, TicketOp op) {
   Val counter = t.make<AddressOp>(t[op.getCounter()]);
   t.mapping.map(op.getResult(),
                 Value(t.call(t.getI32Type(), "atomic_add", {}, {counter, t.i32(1)})));
+}
+
+void lower(Thread &t, FlagOp op) {
+  t.call("red_global_or", {},
+         {t.make<AddressOp>(t[op.getStatus()]), t[op.getCondition()], t[op.getBits()]});
+}
+
+/// Boxes have taken its operands.
+void lower(Thread &t, TensorOp op) {
+  auto bare = cast<TensorOp>(t.clone(*op, t.mapping));
+  bare.getWindowMutable().clear();
+  bare.getPagesMutable().clear();
+  bare.getFieldsMutable().clear();
+  bare.removeWindowedAttr();
 }
 
 void lower(Thread &t, PrefetchOp op) {
@@ -114,12 +135,25 @@ Val bitsOf(Thread &t, Val value, Type element) {
     return value.word();
   if (element.isF32())
     return t.compute(t.getI32Type(), "as_int", {}, value);
+  if (element.isInteger(8)) {
+    // The last place of the sum is 1, so it rounds to even.
+    Val saturated = select(equal(value, value), minimum(maximum(value, -128), 127), t.f32(0));
+    return bitsOf(t, saturated + 0x1.8p23, t.getF32Type()) & 0xff;
+  }
   return t.compute(t.getI32Type(), "pack", typeWord(element), {value, value});
 }
 
+Val numberOf(Thread &t, Val bits, Type element) {
+  if (element.isInteger(8))
+    return t.make<arith::SIToFPOp>(t.getF32Type(), (bits << 24) >> 24);
+  if (element.isF32())
+    return t.compute(element, "as_float", {}, bits);
+  return t.compute(t.getF32Type(), "widen", typeWord(element), bits);
+}
+
 bool lowerGlobalAccess(Thread &t, Operation *op) {
-  return dispatch<ReadOp, WriteOp, ReadVectorOp, WriteVectorOp, RoundOp, TicketOp, PrefetchOp>(
-      op, [&](auto typed) { lower(t, typed); });
+  return dispatch<ReadOp, WriteOp, ReadVectorOp, WriteVectorOp, RoundOp, TicketOp, PrefetchOp,
+                  FlagOp, TensorOp>(op, [&](auto typed) { lower(t, typed); });
 }
 
 } // namespace sparse_attn::tile

@@ -1,5 +1,5 @@
 // Into and out of shared memory.
-#include "codegen/Distribute/Box.h"
+#include "codegen/Distribute/Decode.h"
 #include "codegen/Distribute/Unpack.h"
 
 using namespace mlir;
@@ -15,15 +15,23 @@ void copyByTma(Thread &t, CopyOp op) {
   Val barrier = fullBarrier(t, op.getChannel(), t[op.getSlot()]);
   int64_t slabColumns = slabBytes / box.elementBytes();
   int64_t slabs = llvm::divideCeilSigned(op.getBox().back(), slabColumns);
-  Vals indices = box.indicesOf(t.i32(0));
+  int64_t together = box.rowsTogether();
   t.call("mbar_expect", {}, {barrier, t.i32(slabs * box.rows() * slabBytes)});
-  t.unrolled(slabs, [&](Val slab) {
-    Values inputs{place.base + (slab + place.firstPiece / 8) * place.slab() +
-                      op.getRow() * slabBytes,
-                  box.describe(box.rows()), barrier, indices.back() + slab * slabColumns};
-    llvm::append_range(inputs, llvm::drop_begin(llvm::reverse(indices)));
-    t.call("tma_load", policyWord(op), inputs);
-  });
+  auto copyRows = [&](Val row) {
+    Vals coordinates = box.coordinatesOf(row);
+    t.unrolled(slabs, [&](Val slab) {
+      Values inputs{place.base + (slab + place.firstPiece / 8) * place.slab() +
+                        (row + op.getRow()) * slabBytes,
+                    box.describe(together), barrier, coordinates.front() + slab * slabColumns};
+      llvm::append_range(inputs, llvm::drop_begin(coordinates));
+      t.call("tma_load", policyWord(op), inputs);
+    });
+  };
+  // The one thread has registers for a few pages' numbers.
+  if (together == box.rows())
+    copyRows(t.i32(0));
+  else
+    t.loop(t.i32(0), t.i32(box.rows()), t.i32(together), copyRows, /*unroll=*/4);
 }
 
 /// Each warp copies a run of rows. Eight lanes share a row, so a pass covers four rows of a slab.
@@ -62,12 +70,18 @@ void copyByThreads(Thread &t, CopyOp op) {
     });
   };
   t.unrolled(passes, [&](Val pass) {
-    Access start = box.rowAt(t.extract(rows, pass), column, gathered);
+    Val row = t.extract(rows, pass);
+    bool decodes = !box.info().getFields().empty();
+    Access start = decodes ? Access() : box.rowAt(row, column, gathered);
     // Four rows down flips one bit of the swizzle.
     Val to = (place.address(firstRow, lanePiece, t.i32(0)) ^ (pass % 2 * (4 * pieceBytes))) +
              pass * (4 * slabBytes);
     auto copySlab = [&](Val slab) {
-      copyPiece(to + slab * place.slab(), start, slab * (8 * pieceColumns));
+      if (decodes)
+        copyDecoded(t, box, row, column + slab * (8 * pieceColumns), gathered,
+                    to + slab * place.slab());
+      else
+        copyPiece(to + slab * place.slab(), start, slab * (8 * pieceColumns));
     };
     t.loop(t.i32(0), t.i32(pieces / 8), t.i32(1), copySlab, box.isVectorised() ? 0 : 1);
     if (pieces % 8 != 0)

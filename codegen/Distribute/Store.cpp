@@ -34,12 +34,12 @@ void storeByTma(Thread &t, StoreOp op) {
   t.call("sync_warp", {}, {});
   t.when(leads, [&] {
     Place place = t.place(op.getStaging());
-    Vals indices = box.indicesOf(row);
+    Vals coordinates = box.coordinatesOf(row);
     int64_t slabColumns = slabBytes / box.elementBytes();
     t.unrolled(llvm::divideCeilSigned(op.getBox().back(), slabColumns), [&](Val slab) {
       Values inputs{place.base + row * slabBytes + slab * place.slab(), box.describe(warpRows),
-                    indices.back() + slab * slabColumns};
-      llvm::append_range(inputs, llvm::drop_begin(llvm::reverse(indices)));
+                    coordinates.front() + slab * slabColumns};
+      llvm::append_range(inputs, llvm::drop_begin(coordinates));
       t.call("tma_store", {}, inputs);
     });
     t.call("tma_store_commit", {}, {});

@@ -114,6 +114,8 @@ void startCursors(Thread &t, RoleOp role);
 Val fullBarrier(Thread &t, mlir::Value channel, Val slot);
 /// The word that holds a scalar as an element in memory.
 Val bitsOf(Thread &t, Val value, mlir::Type element);
+/// The reverse, for a float or an i8 in the low bits of a word.
+Val numberOf(Thread &t, Val bits, mlir::Type element);
 /// Writes a 16-bit tile to a buffer.
 void putMatrix(Thread &t, mlir::Value tile, mlir::Value buffer);
 

@@ -128,6 +128,9 @@ DEVICE void red_global_rounded(int64_t address, bool ok, float value) {
   asm volatile(PREDICATED("%1", "red.global.add.u64 [%0], %2")
                ::"l"(address), "r"(+ok), "l"((int64_t)__float2int_rn(value)));
 }
+DEVICE void red_global_or(int64_t address, bool ok, int32_t bits) {
+  asm volatile(PREDICATED("%1", "red.global.or.b32 [%0], %2")::"l"(address), "r"(+ok), "r"(bits) : "memory");
+}
 DEVICE void prefetch_l2(int64_t address, bool ok) {
   asm volatile(PREDICATED("%1", "prefetch.global.L2 [%0]")::"l"(address), "r"(+ok));
 }

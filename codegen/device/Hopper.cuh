@@ -66,9 +66,19 @@ DEVICE void tma_load(int32_t to, const TensorMap &map, int32_t barrier, int32_t 
                " [%0], [%1, {%3, %4, %5, %6}], [%2], %7;" ::"r"(to), "l"(&map), "r"(barrier), "r"(c0),
                "r"(c1), "r"(c2), "r"(c3), "l"(cache_policy<Policy>()) : "memory");
 }
+template <CachePolicy Policy>
+DEVICE void tma_load(int32_t to, const TensorMap &map, int32_t barrier, int32_t c0, int32_t c1, int32_t c2, int32_t c3, int32_t c4) {
+  asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+               " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], %8;" ::"r"(to), "l"(&map), "r"(barrier), "r"(c0),
+               "r"(c1), "r"(c2), "r"(c3), "r"(c4), "l"(cache_policy<Policy>()) : "memory");
+}
 DEVICE void tma_store(int32_t from, const TensorMap &map, int32_t c0, int32_t c1, int32_t c2, int32_t c3) {
   asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%1, {%2, %3, %4, %5}], [%0];"
                ::"r"(from), "l"(&map), "r"(c0), "r"(c1), "r"(c2), "r"(c3) : "memory");
+}
+DEVICE void tma_store(int32_t from, const TensorMap &map, int32_t c0, int32_t c1, int32_t c2, int32_t c3, int32_t c4) {
+  asm volatile("cp.async.bulk.tensor.5d.global.shared::cta.bulk_group [%1, {%2, %3, %4, %5, %6}], [%0];"
+               ::"r"(from), "l"(&map), "r"(c0), "r"(c1), "r"(c2), "r"(c3), "r"(c4) : "memory");
 }
 DEVICE void tma_store_commit() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 // Returns once this thread's committed stores have read their shared memory.

@@ -3,6 +3,7 @@
 #include "compiler/Context.h"
 #include "compiler/Differentiate/Rules.h"
 #include "compiler/Passes.h"
+#include "compiler/Views/Lifted.h"
 
 using namespace mlir;
 
@@ -15,18 +16,15 @@ namespace {
 
 /// Makes `program` the training forward, and puts the backward after it. Throws Failure.
 ir::ProgramOp deriveBackward(ir::ProgramOp program, const GradientRequest &request) {
+  const views::LiftedViews views(program);
   const gradients::Flow flow(program, request);
   gradients::Backward backward(program, flow);
   for (Operation &op : llvm::reverse(program.block()))
     gradients::derive(&op, backward);
-  return backward.finish();
-}
-
-std::string textOf(ir::ProgramOp program) {
-  std::string text;
-  llvm::raw_string_ostream stream(text);
-  program->print(stream, OpPrintingFlags().assumeVerified().useLocalScope());
-  return text + "\n";
+  const ir::ProgramOp derived = backward.finish();
+  views.restore(program);
+  views.putOn(derived);
+  return derived;
 }
 
 struct DifferentiatePass : impl::DifferentiatePassBase<DifferentiatePass> {
@@ -58,8 +56,9 @@ TrainingPrograms differentiate(const ParsedProgram &program, const GradientReque
   ir::ProgramOp forward = session.program();
   const ir::ProgramOp backward = deriveBackward(forward, request);
   const bool saves = forward.returnOp().getOutputs().size() > program.signature.outputs.size();
-  return {saves ? parseProgram(textOf(forward), "<forward of " + program.fileName + ">") : program,
-          parseProgram(textOf(backward), "<backward of " + program.fileName + ">")};
+  return {saves ? parseProgram(views::textOf(forward), "<forward of " + program.fileName + ">")
+                : program,
+          parseProgram(views::textOf(backward), "<backward of " + program.fileName + ">")};
 }
 
 std::vector<bool> traceGradients(const ParsedProgram &program,

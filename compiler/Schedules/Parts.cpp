@@ -40,7 +40,8 @@ void Ring::send(Builder &b, Slicer &slicer, ArrayRef<LoadOp> loads, Eviction evi
 void Ring::copy(Builder &b, Slicer &slicer, LoadOp load) const {
   Value slot = b.make<AcquireOp>(channel);
   slicer.copy(load, b.view(buffers, slot), Eviction::Normal);
-  b.add<CommitOp>(channel, slot);
+  b.add<CommitOp>(channel, slot,
+                  /*stores=*/!load.getTensor().getDefiningOp<TensorOp>().getFields().empty());
 }
 
 void forEachList(Builder &b, const Slicer &item, scf::ForOp loop, Value list,

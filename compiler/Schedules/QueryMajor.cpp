@@ -54,7 +54,13 @@ public:
       staging = b.alloc(1, shapeOf(output.getValue()));
 
     auto [few, many] = RegisterSplit(groups, schedule.getTight());
-    b.role("Consumers", groups * warpsPerGroup, many, /*solo=*/false, [&] { consume(); });
+    b.role("Consumers", groups * warpsPerGroup, many, /*solo=*/false, [&] {
+      // Only the host's count of items bounds the blocks.
+      if (a.work.getCount().getDefiningOp<ReadOp>())
+        b.when(tickets.exists(b.id(Id::Block)), [&] { consume(); });
+      else
+        consume();
+    });
     b.role("Takes work items and loads queries", 1, few, true, [&] { dealItems(); });
     b.role("Loads keys", 1, few, true, [&] { streamTiles(a.keys, keys); });
     b.role("Loads values", 1, few, true, [&] { streamTiles(a.values, values); });

@@ -8,6 +8,10 @@ namespace sparse_attn::tile {
 
 Slicer &Slicer::bind(Value original, Value replacement) {
   mapping.map(original, replacement);
+  if (isa<BlockArgument>(original) && isa<WorkOp>(original.getParentBlock()->getParentOp()))
+    for (Operation &op : *original.getParentBlock())
+      if (op.hasAttr(earlyAttrName))
+        (*this)(op.getResult(0));
   return *this;
 }
 

@@ -2,6 +2,7 @@
 
 #include "compiler/Tiling/Import.h"
 #include "compiler/Tiling/TileLists.h"
+#include "dialect/SparseAttn/Views.h"
 
 using namespace mlir;
 
@@ -19,7 +20,8 @@ BlockList::BlockList(const Problem &problem, ScheduleAttr schedule)
       keyTiles(ceilDiv(problem.keys, schedule.getKeys())) {}
 
 Expr BlockList::tilesPerRound() const {
-  return floorDiv(mostEntries, max(problem.batch * groups * (keyTiles + 2), 1));
+  return ir::onHost(problem.ranged,
+                    floorDiv(mostEntries, max(problem.batch * groups * (keyTiles + 2), 1)));
 }
 
 Value BlockList::tensor(Builder &b, const WorkItems &items) const {

@@ -119,8 +119,9 @@ bool fusesIntoAttends(Operation *op) {
       return merge.getLses()[part.index()] == attend.getLse() && attend.getLse().hasOneUse();
     Value logits = cast<ir::GateOp>(op).getLogits()[part.index()];
     ir::TensorInfo info = ir::tensorInfo(logits);
-    return isa<BlockArgument>(logits) &&
-           (info.shape.size() == 3 || info.type == ir::tensorInfo(part.value()).type);
+    auto view = logits.template getDefiningOp<ir::ViewOp>();
+    bool isInput = view ? !view.getPages() && !view.isQuantised() : isa<BlockArgument>(logits);
+    return isInput && (info.shape.size() == 3 || info.type == ir::tensorInfo(part.value()).type);
   });
 }
 

@@ -6,6 +6,8 @@
 #include "compiler/Tiling/Import.h"
 #include "compiler/Tiling/Problem.h"
 #include "compiler/Tiling/Rows/Rows.h"
+#include "compiler/Tiling/Views/Storage.h"
+#include "compiler/Tiling/Views/Views.h"
 #include "dialect/SparseAttn/Losses.h"
 #include "dialect/SparseAttn/Views.h"
 #include "support/Plan.h"
@@ -42,7 +44,9 @@ public:
   void build(ScoreRange range) {
     if (problem.rounds) {
       Chunk all = Chunk::whole(problem.entries);
-      roundedKeys = buildQuantise(b, op.getKey(), all, element, temporaryName(op, "keys"));
+      roundedKeys = problem.hasCodes
+                        ? storedCodes(ir::viewOf(op.getKey()), element)
+                        : buildQuantise(b, op.getKey(), all, element, temporaryName(op, "keys"));
       roundedQueries =
           buildQuantise(b, op.getQuery(), chunk, element, temporaryName(op, "queries"));
     }
@@ -90,7 +94,7 @@ private:
     Val begin = importRegion(b, *range.bounds, {batch, position(firstRow)})[0] * range.run;
     Val end = importRegion(b, *range.bounds, {batch, position(lastRow)})[1] * range.run;
     // Whole sectors of a row of scores.
-    return {begin & -8, end};
+    return {begin & -std::max<int64_t>(tileGrain(op.getKey(), schedule.getKeys()), 8), end};
   }
 
   Val load(Value tensor, ValueRange indices, ArrayRef<int64_t> box) {
@@ -157,9 +161,13 @@ private:
                         [&](Vals index, const Vals &) { return Values{weight(index[1])}; })[0];
     b.loop(begin, end, b.i32(schedule.getKeys()), [&](Val firstKey) {
       Val keyScales = b.map({schedule.getKeys(), 1}, {}, [&](Vals index, const Vals &) {
-        return Values{problem.rounds
-                          ? b.read(roundedKeys.scales(b), keyRow(firstKey + index[0]), b.f32(0))
-                          : b.f32(1)};
+        if (!problem.rounds)
+          return Values{b.f32(1)};
+        Value scales = roundedKeys.scales(b);
+        Values place = keyRow(firstKey + index[0]);
+        if (problem.hasCodes)
+          place.push_back(b.i32(0));
+        return Values{b.read(scales, place, b.f32(0))};
       })[0];
       auto activate = [&](Vals index, Vals in) {
         Val x = scalesWait ? in[0] : in[0] * in[2] * queryScale(index[1]);
@@ -229,6 +237,8 @@ ScoreProblem::ScoreProblem(ir::ScoreOp score) {
   depth = query.shape[3].constantInteger().value_or(1);
   element = convertType(score.getContext(), query.type.value_or(ElementType::F32));
   rounds = score.usesFp8();
+  ir::ViewOp view = ir::viewOf(score.getKey());
+  hasCodes = rounds && view && view.getIndexerFp8();
   isOfLoss = llvm::any_of(score->getUses(), ir::recomputesScores);
 }
 

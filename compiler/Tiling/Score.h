@@ -28,6 +28,8 @@ struct ScoreProblem {
   mlir::Type element;
   /// Whether the operands are rounded to FP8.
   bool rounds = false;
+  /// Whether the keys are stored so.
+  bool hasCodes = false;
   bool isOfLoss = false;
 };
 

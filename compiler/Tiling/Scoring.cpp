@@ -5,7 +5,7 @@
 #include "compiler/Tiling/Rows/Rows.h"
 #include "compiler/Tiling/Score.h"
 #include "compiler/Tiling/Selection/Selection.h"
-#include "dialect/SparseAttn/Shapes.h"
+#include "compiler/Tiling/Views/Sizes.h"
 #include "support/Plan.h"
 
 using namespace mlir;
@@ -39,6 +39,16 @@ Expr bytesPerQuery(Value scores) {
   for (const Expr &size : paddedShape(scores, 1))
     bytes = bytes * size;
   return bytes;
+}
+
+// Expressions are trees of limited size, and kernels repeat these many times, so they name `bytes`
+// only twice.
+Chunk equalChunks(const Expr &queries, const Expr &bytes, int64_t tile) {
+  Expr room = max(floorDiv(chunkBytes, max(bytes, 1)), 1);
+  Expr rounds = max(ceilDiv(queries, max(floorDiv(room, tile) * tile, 1)), 1);
+  Expr capacity = max(min(ceilDiv(ceilDiv(queries, rounds), tile) * tile, min(room, queries)), 1);
+  Expr first = Expr::name(std::string(Plan::round)) * capacity;
+  return {first, min(capacity, queries - first), capacity, ceilDiv(queries, capacity)};
 }
 
 /// Ops that each pass their scores to the next.
@@ -105,7 +115,7 @@ private:
     // No pool is larger than the first.
     if (int64_t pools = std::ssize(ops) - 2; pools > 0)
       bytes = bytes + bytesPerQuery(ops[1]->getResult(0)) * pools;
-    return chunkFor(queries, bytes, schedule.getQueries());
+    return chunkFor(score, queries, bytes, schedule.getQueries());
   }
 
   ChunkTensor tensorOf(Value scores, const Chunk &chunk) {
@@ -123,14 +133,13 @@ private:
 
 } // namespace
 
-// Expressions are trees of limited size, and kernels repeat these many times, so they name `bytes`
-// only twice.
-Chunk chunkFor(const Expr &queries, const Expr &bytes, int64_t tile) {
-  Expr room = max(floorDiv(chunkBytes, max(bytes, 1)), 1);
-  Expr rounds = max(ceilDiv(queries, max(floorDiv(room, tile) * tile, 1)), 1);
-  Expr capacity = max(min(ceilDiv(ceilDiv(queries, rounds), tile) * tile, min(room, queries)), 1);
-  Expr first = Expr::name(std::string(Plan::round)) * capacity;
-  return {first, min(capacity, queries - first), capacity, ceilDiv(queries, capacity)};
+Chunk chunkFor(Operation *op, const Expr &queries, const Expr &bytes, int64_t tile) {
+  auto program = op->getParentOfType<ir::ProgramOp>();
+  if (!ir::requestsOf(program))
+    return equalChunks(queries, bytes, tile);
+  RequestSizes sizes(program);
+  return chunkOfRequests(program, queries,
+                         equalChunks(sizes.total(queries), sizes.most(bytes), tile).capacity);
 }
 
 bool isScoring(Operation *op) { return isa<ir::ScoreOp, ir::SelectOp>(op) || isScorePool(op); }

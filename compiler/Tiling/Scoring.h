@@ -6,7 +6,7 @@ namespace sparse_attn::tile {
 
 /// Equal chunks of queries whose temporaries take `bytes` each; in whole tiles of queries where
 /// there is room for one.
-Chunk chunkFor(const Expr &queries, const Expr &bytes, int64_t tile);
+Chunk chunkFor(mlir::Operation *op, const Expr &queries, const Expr &bytes, int64_t tile);
 
 /// Whether `op` is a score, a pool over scores or a select.
 bool isScoring(mlir::Operation *op);

@@ -8,6 +8,7 @@
 #include "compiler/Tiling/Rows/Rows.h"
 #include "compiler/Tiling/Scoring.h"
 #include "compiler/Tiling/Selection/Selection.h"
+#include "compiler/Tiling/Views/Views.h"
 
 using namespace mlir;
 
@@ -34,6 +35,12 @@ void tileOp(Builder &b, Operation *op) {
     buildOrder(b, order);
   else if (isa<ir::SelectOp>(op) && op->getOperand(0).getDefiningOp<ir::RecallOp>())
     buildRecall(b, cast<ir::SelectOp>(op));
+  else if (auto append = dyn_cast<ir::AppendOp>(op))
+    buildAppend(b, append);
+  else if (auto report = dyn_cast<ir::ReportOp>(op))
+    buildReport(b, report);
+  else if (auto audit = dyn_cast<ir::AuditOp>(op))
+    buildAudit(b, audit);
   else if (isOfLoss(op))
     buildLoss(b, op);
   else if (isScoring(op))
@@ -65,6 +72,8 @@ LogicalResult tileProgram(ir::ProgramOp program) {
     tileOp(b, &op);
   if (program.getSpecializedAttr().getDeterministic())
     orderSums(program->getParentOfType<ModuleOp>());
+  if (failed(spreadOverRequests(program)))
+    return failure();
   program.erase();
   return success();
 }

@@ -2,6 +2,7 @@
 
 #include "compiler/Tiling/BlockList.h"
 #include "compiler/Tiling/Import.h"
+#include "compiler/Tiling/Views/Views.h"
 
 #include <numeric>
 
@@ -73,18 +74,28 @@ Traversal traverseRange(const Problem &problem, ScheduleAttr schedule, const Wor
   Vals bottom = importRegion(b, pattern.getBounds(), {item.batch, item.lastPosition});
   BlockListRow listed(problem, item, blockList);
   // Otherwise the way that a row's keys fall into tiles depends on the first query of its tile.
-  Val origin = pattern->getParentOfType<ir::ProgramOp>().getSpecializedAttr().getDeterministic()
-                   ? top[0] / keys * keys
-                   : top[0];
+  int64_t grain =
+      pattern->getParentOfType<ir::ProgramOp>().getSpecializedAttr().getDeterministic() ? keys : 1;
+  ir::AttentionOp attend = problem.op;
+  if (schedule.getKind() != ScheduleKind::Portable)
+    for (Value rows : {attend.getKey(), attend.getValue()})
+      grain = std::lcm(grain, tileGrain(rows, keys));
+  Val origin = top[0] / grain * grain;
   Val start = select(top[0] < bottom[1], origin, keysOfNothing(b, problem));
 
   auto tileAt = [=, &b](Val step) mutable {
     BlockListRow::Entry entry =
         blockList ? listed.entry(step) : BlockListRow::Entry{start + step * keys, {}};
     Val first = entry.firstKey;
+    std::optional<MissingKeys> missing = MissingKeys::of(attend.getKey(), first, keys);
     auto mask = [=, &b](Val scores) mutable {
       Val cut = (first < bottom[0]) | (first + keys > top[1]);
       scores = onlyIf(cut, scores, [&] { return dropOutsideRange(pattern, item, first, scores); });
+      if (missing)
+        scores = onlyIf(missing->any(), scores, [&] {
+          return dropScores(scores, {},
+                            [&](Val column, ArrayRef<Val>) { return ~missing->has(column); });
+        });
       if (!entry.isCut)
         return scores;
       return onlyIf(entry.isCut, scores, [&] {

@@ -106,6 +106,8 @@ bool ShapeRules::checkProducts(Value queries, Value keys) {
   const Operand query(queries, "query"), key(keys, "key");
   if (query.stride != 1)
     builder.error("query must not be pooled, but has the stride " + query.stride.str());
+  if (ViewOp view = viewOf(queries); view && (view.getPages() || view.isQuantised()))
+    builder.error("query must be neither paged nor quantised, but " + query.name + " is");
   checkRows(query);
   checkExtent(key.shape[1], "the length of " + key.name);
   match("the batch size", key, 0, query, 0);

@@ -3,6 +3,7 @@
 #include "compiler/Tiling/Import.h"
 #include "compiler/Tiling/TileLists.h"
 #include "compiler/Tiling/Traversal.h"
+#include "dialect/SparseAttn/Views.h"
 #include "support/Plan.h"
 
 #include <numeric>
@@ -29,16 +30,23 @@ Readers::Readers(const Problem &problem, ScheduleAttr schedule)
   Expr allTiles = roundTiles;
   if (problem.hasLeftover) {
     Expr perTile = queryRuns * headBlocks + mostPieces * (headBlocks + schedule.getRuns() + 1);
-    tileCapacity =
-        max(min(floorDiv(mostEntries, max(problem.batch * groups * perTile, 1)), allTiles), 1);
+    tileCapacity = max(
+        min(ir::onHost(problem.op, floorDiv(mostEntries, max(problem.batch * groups * perTile, 1))),
+            allTiles),
+        1);
     rounds = ceilDiv(allTiles, tileCapacity);
     firstTile = Expr::name(std::string(Plan::round)) * tileCapacity;
     roundTiles = min(tileCapacity, allTiles - firstTile);
   }
   // A selection may send most queries to a few tiles, so it gets smaller pieces.
   int64_t waves = schedule.getRuns() > 1 ? 16 : 4;
-  Expr wanted = floorDiv(Expr::name(std::string(Plan::multiprocessors)) * waves,
-                         max(problem.batch * tileCapacity * groups, 1));
+  Expr tiles = problem.batch * tileCapacity;
+  if (ir::requestsOf(problem.op)) {
+    Expr rows = ir::rowsOfAllRequests(problem.op, {problem.batch, problem.keys});
+    tiles = ir::onHost(problem.op, min(tiles, problem.batch + floorDiv(rows, schedule.getKeys())));
+  }
+  Expr wanted =
+      floorDiv(Expr::name(std::string(Plan::multiprocessors)) * waves, max(tiles * groups, 1));
   // The order of a sum then depends on its own sequence alone.
   if (problem.op->getParentOfType<ir::ProgramOp>().getSpecializedAttr().getDeterministic())
     wanted = floorDiv(128 * waves, max(allTiles * groups, 1));

@@ -89,7 +89,7 @@ private:
     int64_t rows = (gradient ? 2 : 1) + compiled(op.run() * op.groupsPerRow());
     Expr bytes = ceilDiv(slots.width(), 8) * (8 * 4 * rows * problem.groups);
     if (slots.gathers())
-      return chunkFor(problem.queries, problem.batch * bytes, 1);
+      return chunkFor(scores, problem.queries, problem.batch * bytes, 1);
     int64_t tile = gradient ? spanOf(scheduleOf(gradient)) : 1, rounded = 0;
     for (ir::ScoreOp score : {target, scores}) {
       ScoreProblem sizes(score);
@@ -97,7 +97,7 @@ private:
       if (sizes.rounds)
         rounded += sizes.groups * sizes.groupHeads * (sizes.depth * bytesOf(sizes.element) + 4);
     }
-    return chunkFor(problem.queries, problem.batch * (bytes + rounded), tile);
+    return chunkFor(scores, problem.queries, problem.batch * (bytes + rounded), tile);
   }
 
   Builder &b;

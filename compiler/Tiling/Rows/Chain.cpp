@@ -24,8 +24,11 @@ Operation *nextStep(Value tensor) {
   return isStep(use.getOwner()) && use.getOperandNumber() == 0 ? use.getOwner() : nullptr;
 }
 
-/// The kernel that quantises a tensor can also write it, but too late for any other kernel.
-bool isOnlyQuantised(Value tensor) {
+/// Whether it is only appended, or only quantised. The kernel that quantises a tensor can also
+/// write it, but too late for any other kernel.
+bool endsInSink(Value tensor) {
+  if (tensor.hasOneUse() && isa<ir::AppendOp>(*tensor.user_begin()))
+    return true;
   auto uses = llvm::make_filter_range(
       tensor.getUses(), [](OpOperand &use) { return !isa<ir::ReturnOp>(use.getOwner()); });
   if (!llvm::hasSingleElement(uses))
@@ -38,7 +41,7 @@ bool isOnlyQuantised(Value tensor) {
 
 bool fusesIntoUser(Operation *op) {
   return (isStep(op) || isSource(op)) &&
-         (nextStep(op->getResult(0)) || isOnlyQuantised(op->getResult(0)));
+         (nextStep(op->getResult(0)) || endsInSink(op->getResult(0)));
 }
 
 Value storageOf(Value tensor) {
@@ -48,7 +51,7 @@ Value storageOf(Value tensor) {
   Value last = tensor;
   while (Operation *step = nextStep(last))
     last = step->getResult(0);
-  return isOnlyQuantised(last) ? tensor : last;
+  return endsInSink(last) ? tensor : last;
 }
 
 Chain::Chain(Value tensor, bool computed) : input(tensor), result(tensor) {

@@ -40,25 +40,6 @@ std::pair<Val, Val> positionOf(const Row &row, ir::RopeOp rope) {
   return {position, rope.getLenient() ? position < rows() : b.i1(true)};
 }
 
-/// Rounds as IEEE division does, if nothing is subnormal: one Newton step makes the reciprocal
-/// good enough for one correction by the exact remainder. The hardware's own sequence is the same,
-/// but would redo the reciprocal for each dividend.
-class Divisor {
-public:
-  explicit Divisor(Val divisor) : negated(divisor * -1), reciprocal(fastReciprocal(divisor)) {
-    reciprocal = fused(reciprocal, fused(negated, reciprocal, divisor.like(1)), reciprocal);
-  }
-
-  Val divide(Val dividend) const {
-    Val estimate = dividend * reciprocal;
-    return fused(fused(negated, estimate, dividend), reciprocal, estimate);
-  }
-
-private:
-  Val negated;
-  Val reciprocal;
-};
-
 } // namespace
 
 Vals gateRow(const Row &row, ir::GateOp gate) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compiler/Tiling/Import.h"
 #include "compiler/Tiling/Rows/Row.h"
 #include "dialect/SparseAttn/Ops.h"
 
@@ -10,6 +11,25 @@ namespace sparse_attn::tile {
 
 /// The value of a size or an attribute that is compiled in.
 inline int64_t compiled(const Expr &value) { return value.constantInteger().value(); }
+
+/// Rounds as IEEE division does, if nothing is subnormal: one Newton step makes the reciprocal
+/// good enough for one correction by the exact remainder. The hardware's own sequence is the same,
+/// but would redo the reciprocal for each dividend.
+class Divisor {
+public:
+  explicit Divisor(Val divisor) : negated(divisor * -1), reciprocal(fastReciprocal(divisor)) {
+    reciprocal = fused(reciprocal, fused(negated, reciprocal, divisor.like(1)), reciprocal);
+  }
+
+  Val divide(Val dividend) const {
+    Val estimate = dividend * reciprocal;
+    return fused(fused(negated, estimate, dividend), reciprocal, estimate);
+  }
+
+private:
+  Val negated;
+  Val reciprocal;
+};
 
 /// Sets the slices and warps that suit a pool's window of `size` slots.
 void sliceWindow(RowLayout &layout, int64_t size);

@@ -81,9 +81,6 @@ std::string titleOf(const Chain &chain, StringRef sink) {
   return llvm::join(parts, ", ");
 }
 
-/// Takes the row, its values, and its index within the chunk.
-using Sink = function_ref<void(const Row &, Vals, ArrayRef<Val>)>;
-
 void buildKernel(Builder &b, const Chain &chain, Chunk &chunk, StringRef sinkName, Sink sink) {
   RowLayout layout = layoutOf(chain);
   std::vector<Expr> shape = ir::tensorInfo(chain.result).shape;
@@ -113,6 +110,14 @@ void buildRows(Builder &b, Operation *last) {
   buildKernel(b, Chain(result, /*computed=*/true), all, "",
               [&](const Row &row, const Vals &values, ArrayRef<Val>) {
                 row.write(values, importTensor(b, result), row.index);
+              });
+}
+
+void buildRowsInto(Builder &b, Value tensor, Chunk &chunk, StringRef sinkName, Sink sink) {
+  bool computed = tensor.getDefiningOp() && fusesIntoUser(tensor.getDefiningOp());
+  buildKernel(b, Chain(tensor, computed), chunk, sinkName,
+              [&](const Row &row, const Vals &values, ArrayRef<Val> local) {
+                sink(row, computed ? rounded(values, elementTypeOf(tensor)) : values, local);
               });
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compiler/Tiling/Chunk.h"
+#include "compiler/Tiling/Rows/Row.h"
 #include "dialect/SparseAttn/Ops.h"
 
 // Kernels that work a row at a time. One has a source (a tensor, a pool over keys, or a gate), any
@@ -13,6 +14,14 @@ bool fusesIntoUser(mlir::Operation *op);
 
 /// `last` is a PoolOp over keys, RmsNormOp, RopeOp or GateOp that does not fuse into its user.
 void buildRows(Builder &b, mlir::Operation *last);
+
+/// Takes the row, its values, and its index within the chunk.
+using Sink = llvm::function_ref<void(const Row &, Vals, llvm::ArrayRef<Val>)>;
+
+/// Hands `sink` the rows of a chunk of `tensor`, rounded to its type. If the op that gives `tensor`
+/// fuses into its user, they are computed here.
+void buildRowsInto(Builder &b, mlir::Value tensor, Chunk &chunk, llvm::StringRef sinkName,
+                   Sink sink);
 
 /// The value whose memory holds `tensor`: itself, unless a chain turns it into its result in place.
 mlir::Value storageOf(mlir::Value tensor);

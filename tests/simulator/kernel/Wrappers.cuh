@@ -177,6 +177,14 @@ DEVICE void red_global_rounded(int64_t address, bool ok, float value, HERE) {
   sum += int64_t(__builtin_rintf(value));
   sim::at(line).storeGlobal(address, &sum, 8);
 }
+DEVICE void red_global_or(int64_t address, bool ok, int32_t bits, HERE) {
+  if (!ok)
+    return;
+  int32_t word;
+  sim::at(line).loadGlobal(&word, address, 4);
+  word |= bits;
+  sim::at(line).storeGlobal(address, &word, 4);
+}
 DEVICE void prefetch_l2(int64_t, bool) {}
 
 DEVICE int32_t ld_shared(int32_t address, HERE) {
@@ -321,10 +329,21 @@ DEVICE void tma_load(int32_t to, const TensorMap &map, int32_t barrier, int32_t 
   const int32_t corner[] = {c0, c1, c2, c3};
   sim::at(line).tmaLoad(to, &map, barrier, corner, 4);
 }
+template <CachePolicy Policy>
+DEVICE void tma_load(int32_t to, const TensorMap &map, int32_t barrier, int32_t c0, int32_t c1,
+                     int32_t c2, int32_t c3, int32_t c4, HERE) {
+  const int32_t corner[] = {c0, c1, c2, c3, c4};
+  sim::at(line).tmaLoad(to, &map, barrier, corner, 5);
+}
 DEVICE void tma_store(int32_t from, const TensorMap &map, int32_t c0, int32_t c1, int32_t c2,
                       int32_t c3, HERE) {
   const int32_t corner[] = {c0, c1, c2, c3};
   sim::at(line).tmaStore(from, &map, corner, 4);
+}
+DEVICE void tma_store(int32_t from, const TensorMap &map, int32_t c0, int32_t c1, int32_t c2,
+                      int32_t c3, int32_t c4, HERE) {
+  const int32_t corner[] = {c0, c1, c2, c3, c4};
+  sim::at(line).tmaStore(from, &map, corner, 5);
 }
 DEVICE void tma_store_commit(HERE) { sim::at(line).tmaStoreCommit(); }
 DEVICE void tma_store_wait(HERE) { sim::at(line).tmaStoreWait(); }
