@@ -49,7 +49,8 @@ private:
   void consume(Slicer &item) {
     for (LoadOp load : g.held)
       receive(item, load);
-    SmallVector<MmaOp> all(llvm::concat<MmaOp>(g.products, g.sums));
+    SmallVector<MmaOp> all = g.products;
+    all.append(g.sums);
     g.run(b, item, [&](Slicer &step, Val isLast) {
       // The read starts before the wait, and is needed only for the mask.
       step(list);

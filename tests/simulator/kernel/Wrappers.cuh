@@ -146,7 +146,7 @@ DEVICE int32_t atomic_add(int64_t address, int32_t value, HERE) {
 }
 // The simulator runs one thread at a time.
 template <int Count>
-DEVICE void addFloats(int64_t address, const float (&terms)[Count], int line) {
+DEVICE void addFloats(int64_t address, const float (&terms)[Count], sim::Line line) {
   float sums[Count];
   sim::at(line).loadGlobal(sums, address, 4 * Count);
   for (int i = 0; i < Count; ++i)
