@@ -64,7 +64,7 @@ class Backend:
             return call(*words, "--arch", self.name, binary="sparse-attn-sim")
         return call("run", *words, "--device", self.name)
 
-    def run(self, program, inputs, dtype="bf16", **parameters):
+    def run(self, program, inputs, dtype="bf16", *, options=(), **parameters):
         """`program` is a built-in name or IR."""
         if "\n" in program:
             (self.folder / "program.mlir").write_text(program)
@@ -72,7 +72,7 @@ class Backend:
         source, target = self.folder / "in.safetensors", self.folder / "out.safetensors"
         source.write_bytes(tensor_files.join(*tensor_files.pack(inputs, dtype)))
         settings = [f"--param={name}={value}" for name, value in parameters.items()]
-        result = self.call(program, "--inputs", source, "--outputs", target, *settings)
+        result = self.call(program, "--inputs", source, "--outputs", target, *settings, *options)
         self.last_output = result.stdout
         return tensor_files.read(target)
 
