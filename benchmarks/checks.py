@@ -24,6 +24,7 @@ def query_count(problem: Problem) -> int:
 
 def flops(problem: Problem, backward: bool = False) -> int | None:
     """Of a program that is one kind of product."""
+    problem = problem.dense or problem
     if problem.program == "index_scores":
         return int(2 * problem.inputs["index_q"].numel() * problem.inputs["index_k"].shape[1])
     return None if problem.program in SELECTING else reference.flops(problem, backward)
@@ -39,6 +40,7 @@ def sample(problem: Problem, count: int) -> Tensor:
 
 def check(problem: Problem, outputs: Outputs, rows: Tensor) -> float:
     """Returns the relative L2 error of the values, or raises WrongResult."""
+    problem = problem.dense or problem
     if problem.program in ("top_k", "top_p"):
         _check_lists(problem, outputs, rows)
         return 0

@@ -39,6 +39,8 @@ def prepare_ours(problem: Problem, deterministic: bool = False) -> Run:
     import sparse_attn  # Late, so that the library sees the contender's environment.
 
     program = sparse_attn.load(problem.source)
+    if problem.views:
+        program = program.with_views(problem.views)
     return lambda: program(**problem.inputs, **problem.parameters, deterministic=deterministic)
 
 

@@ -29,6 +29,9 @@ class Problem:
     program: str
     inputs: dict[str, Tensor]
     parameters: dict[str, Any] = field(default_factory=dict)
+    #: How the inputs are stored, if not densely; and then a dense problem with the same results.
+    views: str = ""
+    dense: "Problem | None" = None
 
     @property
     def source(self) -> str | Path:

@@ -44,12 +44,12 @@ def lines(entry: dict[str, Any]) -> list[str]:
     text = [
         _LINE.format(
             entry["id"],
-            _cell(ours["ms"], ".3f"),
+            _cell(ours["ms"], "#.4g"),
             _cell(ours["tflops"], ".0f"),
             _cell(ours["error"], ".1e"),
             _cell(ours["host_us"], ".0f"),
             peer.get("name", "-"),
-            _cell(peer.get("ms"), ".3f"),
+            _cell(peer.get("ms"), "#.4g"),
             _cell(entry["ratio"], ".2f"),
             _cell(entry["floor"], ".2f"),
             ours["name"],
@@ -64,7 +64,7 @@ def lines(entry: dict[str, Any]) -> list[str]:
     for result in (ours, peer, *entry["other_peers"]):
         for kernel in result.get("kernels", ()):
             name = f"{result['name'][:11]}: {kernel['name'][:60]}"
-            text.append(f"{kernel['ms']:21.3f} {kernel['launches']:4} x {name}")
+            text.append(f"{kernel['ms']:21.4f} {kernel['launches']:4} x {name}")
         if result.get("failure"):
             text.append(f"  {result['name']} FAILED: {result['failure'][:1000]}")
     return text

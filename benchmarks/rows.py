@@ -7,7 +7,7 @@ from typing import Literal
 
 import torch
 
-from benchmarks import models
+from benchmarks import decode, models
 from benchmarks.reference import Problem
 
 DOCUMENT_LENGTHS = (700, 3100, 150, 1900, 2500, 333, 1200, 2800, 64, 1500, 937, 1200)
@@ -111,6 +111,9 @@ ROWS = {
     "minimax-m3": Row(_model(models.minimax_m3, 4096, 65536, "block", block=128)),
     "nsa-forward": Row(_model(models.nsa, 4096, 65536, "block", block=64)),
     "moba": Row(_model(models.moba, 4096, 65536, "block", block=512)),
+    "decode-1": Row(partial(decode.latent, 1, 64), "FlashMLA", 1.0),
+    "decode-64": Row(partial(decode.latent, 64, 64), "FlashMLA", 1.0),
+    "decode-128": Row(partial(decode.latent, 128, 128), "FlashMLA", 0.9),
     "causal-bwd": Row(_causal, "cuDNN", 0.9, "backward"),
     "window-bwd": Row(_window, "Flex", 1.25, "backward"),
     "documents-bwd": Row(_documents, "Flex", 1.25, "backward"),
