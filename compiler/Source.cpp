@@ -1,5 +1,6 @@
 #include "compiler/Source.h"
 
+#include "support/Dropout.h"
 #include "support/Error.h"
 
 #include <algorithm>
@@ -76,6 +77,8 @@ private:
       refuse("a name or number may have at most " + std::to_string(maxWordLength) + " characters");
     if (word == "affine_map" || word == "affine_set")
       refuse("affine maps and sets are not supported");
+    if (rest.starts_with("dropout("))
+      refuse(std::string(noDropout));
     return word.size();
   }
 

@@ -1,6 +1,7 @@
 #include "runtime/Binding.h"
 
 #include "runtime/Messages.h"
+#include "support/Dropout.h"
 
 #include <algorithm>
 #include <cmath>
@@ -144,10 +145,6 @@ Number convert(const Symbol &symbol, Number value, std::string_view role) {
            real);
   return static_cast<int64_t>(real);
 }
-
-constexpr std::string_view noDropout = "there is no dropout of attention probabilities, since a "
-                                       "backward computes them again and keeps "
-                                       "no random state; apply dropout to the output";
 
 void bindGiven(const Signature &signature, const std::vector<Symbol> &declared,
                const Bindings &given, std::string_view role, Bindings &symbols) {
