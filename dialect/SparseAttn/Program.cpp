@@ -113,7 +113,7 @@ LogicalResult verifyOrder(Block &body) {
 LogicalResult verifyPatternSizes(Block &body) {
   DenseMap<Value, int64_t> sizes;
   for (Operation &op : body) {
-    if (isa<AttentionOp>(op))
+    if (isa<AttentionOp, KlDivergenceOp, KlDivergenceGradOp>(op))
       continue;
     int64_t size = 1;
     for (Value part : op.getOperands()) {
