@@ -1,7 +1,7 @@
 #include "compiler/Tiling/RowGradients/RowKernels.h"
 
 #include "compiler/Tiling/Import.h"
-#include "dialect/SparseAttn/Shapes.h"
+#include "dialect/SparseAttn/Views.h"
 
 #include <numeric>
 
@@ -66,12 +66,16 @@ void RowSum::build(Builder &b, StringRef title) const {
   const Expr &batch = shape.front();
   ArrayRef<Expr> inner = ArrayRef(shape).drop_front();
   Expr rows = productOf(inner);
-  Expr shares = min(ceilDiv(rows, sliced.slices), ceilDiv(summingBlocks, max(batch * lines, 1)));
-  requireRows(b, max(rows, batch * lines * shares));
+  // With views the first kernel runs for each request, and the second for all.
+  Operation *op = result.getDefiningOp();
+  Expr sequences = ir::onHost(op, batch);
+  Expr shares = ir::onHost(
+      op, min(ceilDiv(rows, sliced.slices), ceilDiv(summingBlocks, max(batch * lines, 1))));
+  requireRows(b, max(ir::onHost(op, rows), sequences * lines * shares));
   auto partials = [&] {
     bool aligned = layout.width * bytesOf(b.getF32Type()) % pieceBytes == 0;
-    return b.tensor(temporaryName(result.getDefiningOp(), "partials"), b.getF32Type(),
-                    {batch, shares, lines, layout.width},
+    return b.tensor(temporaryName(op, "partials"), b.getF32Type(),
+                    {sequences, shares, lines, layout.width},
                     aligned ? Strides::Vectorised : Strides::Contiguous);
   };
 
@@ -83,16 +87,18 @@ void RowSum::build(Builder &b, StringRef title) const {
                           index.insert(index.begin(), block.index[0]);
                           return term(Row(b, layout, index), block.index[2]);
                         });
+    if (ir::requestsOf(op))
+      block.index[0] = b.scalar(Expr::name(std::string(ir::requestName)));
     block.write(sums, partials(), block.index);
   });
 
   forEachItem(b, "sum of partial sums", layout.warps, lines, [&](Val line) {
     Row block(b, sliced, place(line));
-    Vals sums =
-        addRows(block, b.i32(0), b.scalar(batch * shares), b.i32(sliced.slices), [&](Val number) {
-          auto [sequence, share] = b.divide(number, shares);
-          return block.read(partials(), {sequence, share, line});
-        });
+    Vals sums = addRows(block, b.i32(0), b.scalar(sequences * shares), b.i32(sliced.slices),
+                        [&](Val number) {
+                          auto [sequence, share] = b.divide(number, shares);
+                          return block.read(partials(), {sequence, share, line});
+                        });
     block.write(sums, importTensor(b, result), ArrayRef(block.index).drop_back(),
                 block.index.back());
   });
