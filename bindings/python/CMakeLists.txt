@@ -1,8 +1,9 @@
-# The Python package, in <build>/python. It uses the C API alone, so this folder also builds by
-# itself against a finished library, on a machine without MLIR:
+# The Python package, in <build>/python, and the contents of a wheel. It uses the C API alone, so
+# this folder also builds by itself against a finished library, on a machine without MLIR:
 #   cmake -S bindings/python -B build-python -DSPARSE_ATTN_LIBRARY=/path/to/libsparse_attn.so
 cmake_minimum_required(VERSION 3.24)
 
+set(severity FATAL_ERROR)
 if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
   project(SparseAttnPython LANGUAGES CXX)
   if(NOT CMAKE_BUILD_TYPE)
@@ -14,8 +15,7 @@ if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
   add_library(sparse_attn SHARED IMPORTED)
   set_target_properties(sparse_attn PROPERTIES IMPORTED_LOCATION ${SPARSE_ATTN_LIBRARY}
                         INTERFACE_INCLUDE_DIRECTORIES ${root}/runtime/include)
-  set(severity FATAL_ERROR)
-else()
+elseif(NOT SKBUILD)
   set(severity STATUS)
 endif()
 
@@ -35,21 +35,43 @@ if(Python_FOUND)
   find_package(nanobind CONFIG QUIET)
 endif()
 if(NOT nanobind_FOUND)
-  message(${severity} "No Python package: it needs Python 3.10 or later with its headers, and "
-                      "nanobind (pip install nanobind). Python_EXECUTABLE chooses the Python.")
+  message(${severity} "No Python package: it needs Python 3.10 or later with its headers "
+          "(python3-dev), and nanobind (pip install nanobind). Python_EXECUTABLE chooses the Python.")
   return()
 endif()
 
 set(package ${CMAKE_BINARY_DIR}/python/sparse_attn)
-# With Python 3.12 and CMake 3.26 or later, one build serves every later Python too.
-nanobind_add_module(sparse_attn_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
+if(SKBUILD)
+  # What depends on Python's version comes from the package nanobind-backend, so one wheel serves all.
+  set(backend BACKEND_MODULE nanobind_backend)
+endif()
+nanobind_add_module(sparse_attn_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${backend}
                     NB_DOMAIN sparse_attn Module.cpp)
 target_compile_features(sparse_attn_python PRIVATE cxx_std_20)
 target_link_libraries(sparse_attn_python PRIVATE sparse_attn)
 set_target_properties(sparse_attn_python PROPERTIES OUTPUT_NAME _core
                       LIBRARY_OUTPUT_DIRECTORY ${package} BUILD_RPATH_USE_ORIGIN ON
-                      PYTHON ${Python_EXECUTABLE})
+                      INSTALL_RPATH $ORIGIN PYTHON ${Python_EXECUTABLE})
 
-foreach(name __init__.py _core.pyi _error.py _frameworks.py _program.py py.typed)
-  configure_file(sparse_attn/${name} ${package}/${name} COPYONLY)
+file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/sparse_attn
+     sparse_attn/*.py sparse_attn/*.pyi sparse_attn/py.typed)
+foreach(name IN LISTS files)
+  add_custom_command(OUTPUT ${package}/${name} DEPENDS sparse_attn/${name} VERBATIM
+    COMMAND ${CMAKE_COMMAND} -E copy ${CMAKE_CURRENT_SOURCE_DIR}/sparse_attn/${name} ${package}/${name})
+  list(APPEND copies ${package}/${name})
 endforeach()
+add_custom_target(sparse_attn_python_files DEPENDS ${copies})
+add_dependencies(sparse_attn_python sparse_attn_python_files)
+
+add_custom_command(OUTPUT ${package}/builtin.pyi DEPENDS sparse_attn_python write_stubs.py VERBATIM
+  COMMAND ${Python_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/write_stubs.py ${package})
+add_custom_target(sparse_attn_python_stubs ALL DEPENDS ${package}/builtin.pyi)
+
+if(SKBUILD)
+  # A wheel holds no links. From this one folder, the library finds NVRTC's wheel beside it.
+  set_property(TARGET sparse_attn PROPERTY VERSION)
+  set_property(TARGET sparse_attn PROPERTY SOVERSION)
+  install(TARGETS sparse_attn sparse_attn_python sparse-attn sparse-attn-opt
+          DESTINATION sparse_attn COMPONENT python)
+  install(FILES ${package}/builtin.pyi DESTINATION sparse_attn COMPONENT python)
+endif()

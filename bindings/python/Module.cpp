@@ -1,38 +1,24 @@
 // sparse_attn._core: the C API, with tensors read through DLPack. Allocation and streams belong to
 // a framework, so they are left to the Python side.
 
-#include <sparse_attn/sparse_attn.h>
+#include "Arrays.h"
 
-#include <nanobind/nanobind.h>
-#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
 
-#include <array>
-#include <bit>
 #include <memory>
 #include <span>
-#include <stdexcept>
-#include <string>
-#include <string_view>
-#include <vector>
 
-namespace nb = nanobind;
+using namespace sparse_attn::python;
 
 namespace {
-
-struct Failure : std::runtime_error {
-  Failure(sparse_attn_status status, const std::string &message)
-      : std::runtime_error(message), status(status) {}
-  sparse_attn_status status;
-};
 
 void check(sparse_attn_status status) {
   if (status != SPARSE_ATTN_OK)
     throw Failure(status, sparse_attn_last_error());
-}
-
-[[noreturn]] void refuse(const char *name, const std::string &problem) {
-  throw Failure(SPARSE_ATTN_INVALID_ARGUMENT, "'" + std::string(name) + "' " + problem);
 }
 
 /// Messages quote the caller's files, which need not be UTF-8.
@@ -50,87 +36,47 @@ void translate(const std::exception_ptr &exception, void * /*payload*/) {
   }
 }
 
-struct KnownType {
-  nb::dlpack::dtype_code code;
-  int bits;
-  sparse_attn_dtype dtype;
-  const char *name; ///< As NumPy and PyTorch spell it.
-};
-
-constexpr std::array<KnownType, 5> knownTypes{{
-    {nb::dlpack::dtype_code::Bfloat, 16, SPARSE_ATTN_BF16, "bfloat16"},
-    {nb::dlpack::dtype_code::Float, 16, SPARSE_ATTN_F16, "float16"},
-    {nb::dlpack::dtype_code::Float, 32, SPARSE_ATTN_F32, "float32"},
-    {nb::dlpack::dtype_code::Int, 32, SPARSE_ATTN_I32, "int32"},
-    {nb::dlpack::dtype_code::Bool, 8, SPARSE_ATTN_BOOL, "bool"},
-}};
-
-const char *nameOf(sparse_attn_dtype dtype) {
-  for (const KnownType &known : knownTypes)
-    if (known.dtype == dtype)
-      return known.name;
-  return "bfloat16, float16 or float32";
+/// C would cut the text short at a NUL.
+std::string withoutNul(const nb::bytes &bytes) {
+  std::string text(bytes.c_str(), bytes.size());
+  if (text.find('\0') != std::string::npos)
+    throw Failure(SPARSE_ATTN_INVALID_ARGUMENT, "a name, a path or an option cannot hold a NUL");
+  return text;
 }
 
-std::string nameOf(nb::dlpack::dtype dtype) {
-  constexpr std::array kinds{"int", "uint", "float", "handle", "bfloat", "complex", "bool"};
-  return (dtype.code < kinds.size() ? kinds[dtype.code] : "float") + std::to_string(dtype.bits);
+std::vector<const char *> pointersTo(const std::vector<std::string> &names) {
+  std::vector<const char *> pointers;
+  pointers.reserve(names.size());
+  for (const std::string &name : names)
+    pointers.push_back(name.c_str());
+  return pointers;
 }
 
-sparse_attn_dtype convert(nb::dlpack::dtype dtype, const sparse_attn_tensor_info &info) {
-  for (const KnownType &known : knownTypes)
-    if (static_cast<uint8_t>(known.code) == dtype.code && known.bits == dtype.bits)
-      return known.dtype;
-  refuse(info.name, std::string("must be ") + nameOf(info.dtype) + ", got " + nameOf(dtype));
+nb::object textOrNone(const char *text) { return text ? decode(text) : nb::none(); }
+
+nb::tuple fieldsOf(const sparse_attn_tensor_info &tensor) {
+  nb::list shape;
+  for (const char *size : std::span(tensor.shape, tensor.rank))
+    shape.append(size);
+  const char *dtype = tensor.dtype == SPARSE_ATTN_ANY_FLOAT ? nullptr : nameOf(tensor.dtype);
+  return nb::make_tuple(tensor.name, textOrNone(dtype), nb::tuple(shape), tensor.is_written != 0);
 }
 
-/// Borrows the memory of `object`, which the Python side keeps alive.
-template <typename Array>
-sparse_attn_tensor describe(nb::handle object, const sparse_attn_tensor_info &info) {
-  Array array;
-  if (!nb::try_cast(object, array, /*convert=*/false))
-    refuse(info.name, Array::ReadOnly ? "must be an array of numbers in native byte order"
-                                      : "must be a writable array of numbers in native byte order");
-  if (array.ndim() > SPARSE_ATTN_MAX_RANK)
-    refuse(info.name,
-           "must have rank " + std::to_string(info.rank) + ", got " + std::to_string(array.ndim()));
-
-  sparse_attn_tensor tensor{};
-  tensor.name = info.name;
-  tensor.data = const_cast<void *>(static_cast<const void *>(array.data()));
-  tensor.dtype = convert(array.dtype(), info);
-  switch (array.device_type()) {
-  case nb::device::cpu::value:
-  case nb::device::cuda_host::value:
-    tensor.device_type = SPARSE_ATTN_CPU;
-    break;
-  case nb::device::cuda::value:
-    tensor.device_type = SPARSE_ATTN_CUDA;
-    tensor.device_index = array.device_id();
-    break;
-  default:
-    refuse(info.name, "must be on the cpu or a CUDA device, got DLPack device type " +
-                          std::to_string(array.device_type()));
-  }
-  tensor.rank = static_cast<int32_t>(array.ndim());
-  for (size_t axis = 0; axis < array.ndim(); ++axis) {
-    tensor.sizes[axis] = static_cast<int64_t>(array.shape(axis));
-    tensor.strides[axis] = array.stride(axis);
-  }
-  return tensor;
+nb::tuple fieldsOf(const sparse_attn_symbol_info &symbol) {
+  return nb::make_tuple(symbol.name, textOrNone(symbol.default_value), symbol.is_real != 0);
 }
 
 template <typename Info>
-nb::tuple namesOf(const Info *const *infos, size_t count) {
-  nb::list names;
+nb::list fieldsOf(const Info *const *infos, size_t count) {
+  nb::list all;
   for (const Info *info : std::span(infos, count))
-    names.append(info->name);
-  return nb::tuple(names);
+    all.append(fieldsOf(*info));
+  return all;
 }
 
 class Program {
 public:
-  /// `open` is a sparse_attn_program_from_* function, less its last argument.
+  /// `open` is a function of the C API that makes a program, less its last argument.
   template <typename Open>
   static Program load(Open open) {
     sparse_attn_program *program = nullptr;
@@ -142,6 +88,40 @@ public:
   const sparse_attn_program *get() const { return handle.get(); }
   const sparse_attn_program_info &info() const { return *sparse_attn_program_get_info(get()); }
 
+  nb::tuple fields() const {
+    const sparse_attn_program_info &all = info();
+    return nb::make_tuple(
+        decode(all.name), decode(all.summary), decode(all.text),
+        fieldsOf(all.inputs, all.num_inputs), fieldsOf(all.outputs, all.num_outputs),
+        fieldsOf(all.dimensions, all.num_dimensions), fieldsOf(all.parameters, all.num_parameters));
+  }
+
+  std::pair<Program, Program> differentiate(const std::vector<std::string> &inputs,
+                                            const std::vector<std::string> &outputs) const {
+    sparse_attn_program *forward = nullptr;
+    sparse_attn_program *backward = nullptr;
+    nb::gil_scoped_release unlocked;
+    check(sparse_attn_program_differentiate(get(), pointersTo(inputs).data(), inputs.size(),
+                                            pointersTo(outputs).data(), outputs.size(), &forward,
+                                            &backward));
+    return {Program(forward), Program(backward)};
+  }
+
+  std::vector<int32_t> traceGradients(const std::vector<std::string> &outputs) const {
+    std::vector<int32_t> reached(info().num_inputs);
+    nb::gil_scoped_release unlocked;
+    check(sparse_attn_program_trace_gradients(get(), pointersTo(outputs).data(), outputs.size(),
+                                              reached.data(), reached.size()));
+    return reached;
+  }
+
+  Program withViews(const nb::bytes &views) const {
+    const std::string text = withoutNul(views);
+    return load([&](sparse_attn_program **derived) {
+      return sparse_attn_program_with_views(get(), text.c_str(), derived);
+    });
+  }
+
 private:
   explicit Program(sparse_attn_program *program) : handle(program, sparse_attn_program_destroy) {}
 
@@ -149,19 +129,28 @@ private:
 };
 
 /// One call, put together in steps, since outputs and workspace are allocated in between. Lists
-/// follow the program's order, with None for what was not given.
+/// follow the program's order, with None for a parameter that was not given. The Python side keeps
+/// the arrays alive.
 class Call {
 public:
   Call(const Program &program, const nb::list &givenInputs, const nb::list &givenParameters,
        bool deterministic)
       : program(program.get()), info(&program.info()), deterministic(deterministic) {
+    requireLength(givenInputs, info->num_inputs, "inputs");
+    requireLength(givenParameters, info->num_parameters, "parameters");
     inputs.reserve(info->num_inputs);
     for (size_t i = 0; i < info->num_inputs; ++i)
-      if (nb::object input = givenInputs[i]; !input.is_none())
-        inputs.push_back(describe<nb::ndarray<nb::ro>>(input, *info->inputs[i]));
+      inputs.push_back(
+          borrow(givenInputs[i], *info->inputs[i], info->inputs[i]->is_written != 0, held));
     for (size_t i = 0; i < info->num_parameters; ++i)
       if (nb::object value = givenParameters[i]; !value.is_none())
         addParameter(info->parameters[i]->name, value);
+  }
+
+  std::optional<int> cudaDevice() const {
+    if (inputs.empty() || inputs.front().device_type != SPARSE_ATTN_CUDA)
+      return std::nullopt;
+    return inputs.front().device_index;
   }
 
   /// A (shape, type name) pair for each output.
@@ -170,19 +159,17 @@ public:
     sparse_attn_call call = view();
     check(sparse_attn_infer_outputs(program, &call, inferred.data(), inferred.size()));
     nb::list pairs;
-    for (const sparse_attn_tensor &output : inferred) {
-      nb::list shape;
-      for (int64_t size : std::span(output.sizes, output.rank))
-        shape.append(size);
-      pairs.append(nb::make_tuple(shape, nameOf(output.dtype)));
-    }
+    for (const sparse_attn_tensor &output : inferred)
+      pairs.append(nb::make_tuple(shapeOf(output.sizes, output.rank), nameOf(output.dtype)));
     return pairs;
   }
 
   void setOutputs(const nb::list &given) {
+    requireLength(given, info->num_outputs, "outputs");
     outputs.clear();
+    outputs.reserve(info->num_outputs);
     for (size_t i = 0; i < info->num_outputs; ++i)
-      outputs.push_back(describe<nb::ndarray<>>(given[i], *info->outputs[i]));
+      outputs.push_back(borrow(given[i], *info->outputs[i], /*writable=*/true, held));
   }
 
   size_t workspaceSize() const {
@@ -203,6 +190,16 @@ public:
     return decode(text);
   }
 
+  void prepare(const std::vector<std::tuple<std::string, int64_t, int64_t>> &given) const {
+    std::vector<sparse_attn_range> ranges;
+    ranges.reserve(given.size());
+    for (const auto &[name, least, most] : given)
+      ranges.push_back({name.c_str(), least, most});
+    sparse_attn_call call = view();
+    nb::gil_scoped_release unlocked;
+    check(sparse_attn_prepare_ranges(program, &call, ranges.data(), ranges.size()));
+  }
+
   void run(uintptr_t stream, uintptr_t workspace, size_t workspaceBytes) const {
     sparse_attn_call call = view();
     call.stream = std::bit_cast<void *>(stream);
@@ -213,6 +210,12 @@ public:
   }
 
 private:
+  static void requireLength(const nb::list &given, size_t length, const char *name) {
+    if (given.size() != length)
+      refuse(name, "must have length " + std::to_string(length) + ", got " +
+                       std::to_string(given.size()));
+  }
+
   void addParameter(const char *name, nb::handle value) {
     double number = 0;
     if (!nb::try_cast(value, number))
@@ -238,6 +241,7 @@ private:
   bool deterministic;
   std::vector<sparse_attn_tensor> inputs, outputs;
   std::vector<sparse_attn_parameter> parameters;
+  std::vector<Array> held;
 };
 
 Program fromText(const nb::bytes &text) {
@@ -247,12 +251,9 @@ Program fromText(const nb::bytes &text) {
   });
 }
 
-/// Loads by a name or a path, which C would cut short at a NUL.
 template <auto open>
 Program fromString(const nb::bytes &bytes) {
-  std::string text(bytes.c_str(), bytes.size());
-  if (text.find('\0') != std::string::npos)
-    throw Failure(SPARSE_ATTN_INVALID_ARGUMENT, "a program's name or path cannot hold a NUL");
+  const std::string text = withoutNul(bytes);
   return Program::load([&](sparse_attn_program **program) { return open(text.c_str(), program); });
 }
 
@@ -282,27 +283,31 @@ NB_MODULE(_core, module) {
   module.def("version", sparse_attn_version);
   module.def("builtin_names", builtinNames);
   module.def("counters", counters);
+  module.def("set_cache_only", [](bool only) { return sparse_attn_set_cache_only(only) != 0; });
   module.def("from_text", fromText);
   module.def("from_file", fromString<sparse_attn_program_from_file>);
   module.def("from_builtin", fromString<sparse_attn_program_from_builtin>);
 
+  module.def("register_exchange", Exchange::add);
+  module.def("describe", describe);
+  module.def("to_bytes", toBytes);
+  module.def("item_size", [](const char *dtype) { return typeNamed(dtype).bits / 8; });
+  module.def("wrap", wrap);
+
   nb::class_<Program>(module, "Program")
-      .def_prop_ro("name", [](const Program &p) { return decode(p.info().name); })
-      .def_prop_ro("summary", [](const Program &p) { return decode(p.info().summary); })
-      .def_prop_ro("inputs",
-                   [](const Program &p) { return namesOf(p.info().inputs, p.info().num_inputs); })
-      .def_prop_ro("outputs",
-                   [](const Program &p) { return namesOf(p.info().outputs, p.info().num_outputs); })
-      .def_prop_ro("parameters", [](const Program &p) {
-        return namesOf(p.info().parameters, p.info().num_parameters);
-      });
+      .def("info", &Program::fields)
+      .def("differentiate", &Program::differentiate)
+      .def("trace_gradients", &Program::traceGradients)
+      .def("with_views", &Program::withViews);
 
   nb::class_<Call>(module, "Call")
       .def(nb::init<const Program &, const nb::list &, const nb::list &, bool>(),
            nb::keep_alive<1, 2>())
+      .def("cuda_device", &Call::cudaDevice)
       .def("infer_outputs", &Call::inferOutputs)
       .def("set_outputs", &Call::setOutputs)
       .def("workspace_size", &Call::workspaceSize)
       .def("remarks", &Call::remarks)
+      .def("prepare", &Call::prepare)
       .def("run", &Call::run);
 }

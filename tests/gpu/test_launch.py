@@ -99,12 +99,3 @@ def test_mixed_devices_are_refused():
     inputs = make("causal").inputs
     with pytest.raises(sparse_attn.Error, match=r"\bk\b.*cpu"):
         load("causal")(**inputs | {"k": inputs["k"].cpu()})
-
-
-def test_gradients_are_refused_rather_than_dropped():
-    problem = make("causal")
-    problem.inputs["k"].requires_grad_()
-    with pytest.raises(sparse_attn.Error, match="'k' requires a gradient"):
-        run(problem)
-    with torch.no_grad():
-        compare(run(problem), problem)

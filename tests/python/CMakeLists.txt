@@ -15,6 +15,8 @@ function(add_pytest name folder)
 endfunction()
 
 add_pytest(python tests/python)
+add_pytest(pytorch-cpu tests/pytorch -m "not cuda_only")
+add_pytest(gpu-pytorch tests/pytorch --on cuda)
 add_pytest(gpu-programs tests/gpu)
 add_pytest(models-cpu tests/models --backend cpu -m "not cuda_only")
 add_pytest(models-simulator tests/models --backend simulator -m "not cuda_only")

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -85,6 +86,38 @@ def test_integer_and_boolean_inputs():
     assert_right(outputs, inputs, window=3)
 
 
+class Foreign:
+    """An array of a framework that speaks DLPack and the array API's namespace."""
+
+    def __init__(self, array):
+        self.array = array
+
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self.array.__dlpack_device__()
+
+    def __array_namespace__(self):
+        return SimpleNamespace(from_dlpack=lambda given: Foreign(np.from_dlpack(given)))
+
+
+def test_any_dlpack_array():
+    inputs = qkv()
+    outputs = WINDOW(*map(Foreign, inputs.values()), window=3)
+    assert_right(outputs._make(output.array for output in outputs), inputs, window=3)
+
+
+def test_derived_programs_give_gradients():
+    q, k, v = qkv().values()
+    forward, backward = WINDOW.differentiate(["v"])
+    known = {"q": q, "k": k, "v": v} | forward(q, k, v, window=1)._asdict()
+    known["d_out"] = np.ones_like(known["out"])
+    (d_v,) = backward(*(known[name] for name in backward.inputs), window=1)
+    # Each of the last 5 values is read by 2 heads of one query.
+    np.testing.assert_allclose(d_v[0, :, 0, 0], [0] * 4 + [2] * 5, atol=1e-6)
+
+
 def test_threads_share_a_program():
     inputs = qkv()
     with ThreadPoolExecutor(4) as pool:
@@ -104,7 +137,8 @@ def test_calls_keep_no_reference():
 def test_every_way_to_load():
     path, inputs = ROOT / "programs/sliding_window.mlir", qkv()
     from_text = sparse_attn.Program.from_text(path.read_text())
-    for program in sparse_attn.load(path), sparse_attn.load(str(path)), from_text:
+    copy = pickle.loads(pickle.dumps(WINDOW))
+    for program in sparse_attn.load(path), sparse_attn.load(str(path)), from_text, copy:
         assert_right(program(**inputs, window=2), inputs, window=2)
 
 
@@ -141,8 +175,8 @@ def test_example_mask():
         ({"window": 10**400}, "'window' must be a number"),
         ({"window": 2.5}, r"window.*2\.5"),
         ({"scale": np.nan}, "scale"),
-        ({"q": [1.0]}, "'q' must be a torch.Tensor or a numpy.ndarray, got list"),
-        ({"k": None}, "'k' must be a numpy.ndarray.*got NoneType"),
+        ({"q": [1.0]}, "'q' must be an array that speaks DLPack, got list"),
+        ({"k": None}, "'k' must be an array.*got NoneType"),
         ({"k": np.zeros((2, 9, 2, 8))}, "'k' must be bfloat16, float16 or float32, got float64"),
         ({"k": np.zeros((2, 9, 2, 8), np.float16)}, r"\bk\b.*f16"),
         ({"k": np.zeros((2, 9, 2, 8), ">f4")}, "'k' must be .* native byte order"),
@@ -160,7 +194,12 @@ def test_bad_arguments(change, message):
     assert caught.value.status == "invalid_argument"
 
 
-def test_missing_input():
+def test_missing_and_spare_inputs():
+    q, k, v = qkv().values()
+    with pytest.raises(sparse_attn.Error, match="takes q, k, v by position"):
+        WINDOW(q, k, v, 3)
+    with pytest.raises(sparse_attn.Error, match="'q' is given both by position and by name"):
+        WINDOW(q, k, v, q=q)
     with pytest.raises(sparse_attn.Error, match="input 'indices' is missing"):
         sparse_attn.load("sparse_gqa")(**qkv())
 

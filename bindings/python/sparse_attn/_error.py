@@ -6,6 +6,7 @@ _STATUS_NAMES = {
     5: "compile_failed",
     6: "device_failed",
     7: "out_of_memory",
+    9: "cache_miss",
 }
 
 
@@ -14,9 +15,14 @@ class Error(Exception):
 
     __module__ = "sparse_attn"
 
-    def __init__(self, message: str, status: str = "invalid_argument") -> None:
-        super().__init__(message)
-        self.status = status
+    # The arguments are the message and the status. With an __init__, torch.compile would lose them.
+
+    @property
+    def status(self) -> str:
+        return str(self.args[1]) if len(self.args) > 1 else "invalid_argument"
+
+    def __str__(self) -> str:
+        return str(self.args[0]) if self.args else ""
 
 
 def from_status(message: str, status: int) -> Error:

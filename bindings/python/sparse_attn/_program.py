@@ -1,13 +1,37 @@
 import collections
+import functools
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from sparse_attn import _core
 from sparse_attn._error import Error
-from sparse_attn._frameworks import Framework, framework_of
+from sparse_attn._frameworks import Arguments, framework_of
+from sparse_attn._problem import Problem
+from sparse_attn._signature import Signature, SymbolInfo, TensorInfo
 
 
-class Program:
+class Outline:
+    """What a call must know of a program, as plain values, which torch.compile can hold."""
+
+    def __init__(
+        self,
+        ir: str,
+        inputs: tuple[str, ...],
+        outputs: tuple[str, ...],
+        parameters: tuple[str, ...],
+        types: tuple[str | None, ...],
+        written: tuple[int, ...],
+    ) -> None:
+        self.ir = ir
+        self.inputs = inputs
+        self.outputs = outputs
+        self.parameters = parameters
+        self._types = types  # Of the inputs. None is the program's float type.
+        self._written = written  # Places among the inputs.
+
+
+class Program(Outline):
     """A parsed program, from `load` or `Program.from_text`. Threads may share one.
 
     It holds the kernels that its calls have compiled, so keep it rather than load it again.
@@ -19,14 +43,23 @@ class Program:
         if not isinstance(handle, _core.Program):
             raise TypeError("a Program comes from sparse_attn.load() or Program.from_text()")
         self._handle = handle
-        self.name = handle.name
-        self.summary = handle.summary
-        self.inputs = handle.inputs
-        self.outputs = handle.outputs
-        self.parameters = handle.parameters
-        self._keywords = frozenset(self.inputs + self.outputs + self.parameters)
+        self.name, self.summary, ir, inputs, outputs, dimensions, parameters = handle.info()
+        self._signature = Signature(
+            tuple(map(TensorInfo._make, inputs)),
+            tuple(map(TensorInfo._make, outputs)),
+            tuple(map(SymbolInfo._make, dimensions)),
+            tuple(map(SymbolInfo._make, parameters)),
+        )
+        super().__init__(
+            ir,
+            tuple(info.name for info in self._signature.inputs),
+            tuple(info.name for info in self._signature.outputs),
+            tuple(info.name for info in self._signature.parameters),
+            tuple(info.dtype for info in self._signature.inputs),
+            tuple(place for place, info in enumerate(self._signature.inputs) if info.written),
+        )
         make_tuple_type: Any = collections.namedtuple
-        self._named = make_tuple_type("Outputs", self.outputs, rename=True)._make
+        self._named = make_tuple_type("Outputs", self.outputs, rename=True)
 
     @staticmethod
     def from_text(text: str) -> "Program":
@@ -35,61 +68,83 @@ class Program:
             raise TypeError(f"text must be a str, got {type(text).__qualname__}")
         return Program(_core.from_text(text.encode(errors="replace")))
 
-    def __call__(self, /, *, deterministic: bool = False, **arguments: Any) -> Any:
+    def __call__(self, /, *inputs: Any, **arguments: Any) -> Any:
         """Runs the program where its inputs are, and returns its outputs as a named tuple.
 
-        Inputs and parameters are given by name. An output that is given is written in place; the
-        others are allocated. On a GPU the work is queued on PyTorch's current stream.
-        With `deterministic`, bits depend neither on the run nor on other queries.
+        Inputs are given by position or name, and parameters by name. An output that is given is
+        written in place; the others are allocated. On a GPU the work is queued on PyTorch's current
+        stream. With `deterministic=True`, bits depend neither on the run nor on other queries.
         """
-        call, framework, like = self._begin(arguments, deterministic)
-        outputs = self._bind_outputs(call, framework, like, arguments)
-        framework.run(call, like)
-        return self._named(outputs)
+        given = self._sort(inputs, arguments)
+        return self._named(*framework_of(self.inputs[0], given[0][0]).run(self, *given))
 
-    def remarks(self, /, *, deterministic: bool = False, **arguments: Any) -> list[str]:
+    def bind(self, /, *inputs: Any, **arguments: Any) -> Problem:
+        """This call, to print, draw or prepare."""
+        return Problem(self, self._sort(inputs, arguments))
+
+    def remarks(self, /, *inputs: Any, **arguments: Any) -> list[str]:
         """Compiles this call without running it, and says why it gets no faster schedule."""
-        call, framework, like = self._begin(arguments, deterministic)
-        if any(arguments.get(name) is not None for name in self.outputs):
-            self._bind_outputs(call, framework, like, arguments)
-        return call.remarks().splitlines()
+        return self.bind(*inputs, **arguments).remarks()
+
+    def differentiate(
+        self, inputs: Sequence[str] = (), outputs: Sequence[str] = ()
+    ) -> tuple["Program", "Program"]:
+        """The training forward and the backward program, for frameworks other than PyTorch.
+
+        `inputs` get gradients, by default all that can. `outputs` have them, by default "out".
+        """
+        names = {"inputs": inputs, "outputs": outputs}
+        for keyword, given in names.items():
+            if isinstance(given, str) or not all(isinstance(name, str) for name in given):
+                raise Error(f"'{keyword}' must be a list of names")
+        forward, backward = self._handle.differentiate(list(inputs), list(outputs))
+        return Program(forward), Program(backward)
+
+    def with_views(self, views: str) -> "Program":
+        """This program over other storage, such as "queries=ragged,keys=paged,append"."""
+        if not isinstance(views, str):
+            raise Error(f"'views' must be a str, got {type(views).__name__}")
+        return Program(self._handle.with_views(views.encode(errors="replace")))
 
     def __repr__(self) -> str:
         keywords = ", ".join(self.inputs + self.parameters)
         return f"<sparse_attn.Program {self.name}({keywords}) -> ({', '.join(self.outputs)})>"
 
-    def _begin(
-        self, arguments: dict[str, Any], deterministic: bool
-    ) -> tuple[_core.Call, Framework, Any]:
-        if not self._keywords.issuperset(arguments):
-            unknown = next(name for name in arguments if name not in self._keywords)
-            known = ", ".join(self.inputs + self.parameters + self.outputs)
-            raise Error(f"{self.name} has no argument '{unknown}'; it takes {known}")
-        try:
-            like = arguments[self.inputs[0]]
-            framework = framework_of(self.inputs[0], like)
-            inputs = [framework.export(name, arguments[name]) for name in self.inputs]
-        except KeyError as missing:
-            needed = ", ".join(self.inputs)
-            raise Error(f"input {missing} is missing; {self.name} needs {needed}") from None
-        parameters = [arguments.get(name) for name in self.parameters]
-        return _core.Call(self._handle, inputs, parameters, bool(deterministic)), framework, like
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Program.from_text, (self.ir,)
 
-    def _bind_outputs(
-        self, call: _core.Call, framework: Framework, like: Any, arguments: dict[str, Any]
-    ) -> list[Any]:
-        outputs = [arguments.get(name) for name in self.outputs]
-        if any(output is None for output in outputs):
-            for i, (shape, dtype) in enumerate(call.infer_outputs()):
-                if outputs[i] is None:
-                    outputs[i] = framework.empty(like, shape, dtype)
-        call.set_outputs(list(map(framework.export, self.outputs, outputs)))
-        return outputs
+    def _sort(self, positional: tuple[Any, ...], arguments: dict[str, Any]) -> Arguments:
+        inputs = [*positional]
+        if len(inputs) > len(self.inputs):
+            raise Error(f"{self.name} takes {self._needs()} by position, and the rest by name")
+        for name in self.inputs[len(inputs) :]:
+            if name not in arguments:
+                raise Error(f"input '{name}' is missing; {self.name} needs {self._needs()}")
+            inputs.append(arguments.pop(name))
+        parameters = [arguments.pop(name, None) for name in self.parameters]
+        if not arguments:
+            return inputs, parameters, None, None
+        outputs = [arguments.pop(name, None) for name in self.outputs]
+        deterministic = arguments.pop("deterministic", None)
+        for name in arguments:
+            if name in self.inputs:
+                raise Error(f"input '{name}' is given both by position and by name")
+            known = ", ".join(self.inputs + self.parameters + self.outputs)
+            raise Error(f"{self.name} has no argument '{name}'; it takes {known}")
+        any_given = any(output is not None for output in outputs)
+        return inputs, parameters, outputs if any_given else None, deterministic
+
+    def _needs(self) -> str:
+        return ", ".join(self.inputs)
 
 
 def load(name_or_path: str | os.PathLike[str]) -> Program:
-    """Loads a built-in program or a file. A str names a file if it has a "/" or ends in ".mlir"."""
+    """Loads a built-in program, a file of IR or a bundle. A str with a "/" or a "." is a path."""
     encoded = os.fsencode(name_or_path)
-    if isinstance(name_or_path, str) and b"/" not in encoded and not encoded.endswith(b".mlir"):
+    if isinstance(name_or_path, str) and b"/" not in encoded and b"." not in encoded:
         return Program(_core.from_builtin(encoded))
     return Program(_core.from_file(encoded))
+
+
+# For callers that hold only the text: custom ops, and patterns.
+program_of = functools.lru_cache(1024)(Program.from_text)

@@ -1,0 +1,369 @@
+"""The framework of PyTorch tensors: autocast, autograd, and the custom ops.
+
+An op names its program by the text, so a compiled or exported graph stands by itself. A call that
+nothing traces skips the dispatcher, which takes longer than a launch.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from sparse_attn import _core
+from sparse_attn._compiling import constant
+from sparse_attn._error import Error
+from sparse_attn._gradients import derive
+from sparse_attn._program import Program, program_of
+from sparse_attn._signature import Symbols
+
+_FLOATS = (torch.bfloat16, torch.float16, torch.float32)
+_PLAIN = frozenset((torch.Tensor, torch.nn.Parameter))
+_DTYPES = {
+    str(dtype).removeprefix("torch."): dtype
+    for dtype in vars(torch).values()
+    if isinstance(dtype, torch.dtype)
+}
+
+_is_compiling = torch.compiler.is_compiling
+_has_overrides = torch.overrides.has_torch_function
+_dispatch_modes = torch._C._len_torch_dispatch_stack
+_is_transformed = torch._C._are_functorch_transforms_active
+_jit_trace = torch._C._get_tracing_state
+_any_autocast = torch._C._is_any_autocast_enabled
+_any_requires_grad = torch._C._any_requires_grad
+# torch.cuda.current_stream, Tensor.__dlpack__ and to_dlpack each take a good part of a launch.
+_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+_EXCHANGE = _core.register_exchange(torch.Tensor)
+
+
+def _export(names: Sequence[str], tensors: list[Any]) -> list[Any]:
+    if _EXCHANGE:
+        return tensors
+    exported = []
+    for name, tensor in zip(names, tensors, strict=True):
+        try:
+            exported.append(torch.utils.dlpack.to_dlpack(tensor))
+        except (RuntimeError, BufferError, ValueError) as error:
+            raise Error(f"'{name}' must be a dense cpu or CUDA tensor: {error}") from None
+    return exported
+
+
+def _check_types(names: Sequence[str], tensors: list[Any], optional: bool = False) -> None:
+    for name, tensor in zip(names, tensors, strict=True):
+        if not isinstance(tensor, torch.Tensor) and not (optional and tensor is None):
+            got = type(tensor).__name__
+            raise Error(f"'{name}' must be a torch.Tensor like the first input, got {got}")
+
+
+def _bind_outputs(program: Program, call: _core.Call, like: Any, given: list[Any] | None) -> Any:
+    # As a keyword, the size parses in half the time.
+    if given is None:
+        forms = call.infer_outputs()
+        outputs = [like.new_empty(size=shape, dtype=_DTYPES[dtype]) for shape, dtype in forms]
+    else:
+        outputs = [
+            like.new_empty(size=shape, dtype=_DTYPES[dtype]) if output is None else output
+            for output, (shape, dtype) in zip(given, call.infer_outputs(), strict=True)
+        ]
+    call.set_outputs(_export(program.outputs, outputs))
+    return outputs
+
+
+def _launch(
+    program: Program,
+    inputs: list[Any],
+    parameters: list[Any],
+    given: list[Any] | None,
+    deterministic: bool,
+) -> Any:
+    call = _core.Call(program._handle, _export(program.inputs, inputs), parameters, deterministic)
+    like = inputs[0]
+    outputs = _bind_outputs(program, call, like, given)
+    device = call.cuda_device()
+    stream = 0 if device is None or _stream is None else _stream(device)
+    if size := call.workspace_size():
+        # The allocator hands this block out again only to later work on the same stream.
+        workspace = like.new_empty(size=(size,), dtype=torch.uint8)
+        call.run(stream, workspace.data_ptr(), size)
+    else:
+        call.run(stream, 0, 0)
+    return outputs
+
+
+def _is_plain(tensors: list[Any]) -> bool:
+    """Whether these have memory, and nothing watches the ops."""
+    return (
+        _PLAIN.issuperset(map(type, tensors))
+        and not (tensors[0].is_meta or _has_overrides(tensors) or _dispatch_modes())
+        and not (_is_transformed() or _jit_trace() or forward_ad._current_level >= 0)
+    )
+
+
+def _autocast(program: Program, inputs: list[Any]) -> list[Any]:
+    device = inputs[0].device.type
+    if device not in ("cpu", "cuda") or not torch.is_autocast_enabled(device):
+        return inputs
+    dtype = torch.get_autocast_dtype(device)
+    # What is written in place cannot be cast, so the others follow it.
+    for place in program._written:
+        dtype = inputs[place].dtype if program._types[place] is None else dtype
+    cast = list(inputs)
+    for place, declared in enumerate(program._types):
+        is_float = declared in (None, "float32") and inputs[place].dtype in _FLOATS
+        if is_float and place not in program._written:
+            cast[place] = inputs[place].to(dtype if declared is None else torch.float32)
+    return cast
+
+
+def _refuse_gradients(program: Program, inputs: list[Any], outputs: list[Any] | None) -> None:
+    pairs = zip(program.inputs + program.outputs, inputs + (outputs or []), strict=False)
+    for name, tensor in pairs:
+        if tensor is not None and tensor.requires_grad:
+            raise Error(
+                f"'{name}' requires a gradient, but a call that writes in place has none: "
+                "detach it, or call under torch.no_grad()",
+                "unsupported",
+            )
+
+
+def run(
+    program: Program,
+    inputs: list[Any],
+    parameters: list[Any],
+    outputs: list[Any] | None,
+    deterministic: bool | None,
+) -> Any:
+    if deterministic is None:
+        deterministic = torch.are_deterministic_algorithms_enabled()
+    deterministic = bool(deterministic)
+    direct = not _is_compiling() and _is_plain(inputs)
+    if not direct:
+        _check_types(program.inputs, inputs)
+    if not direct or _any_autocast():
+        inputs = _autocast(program, inputs)
+
+    if outputs is not None or program._written:
+        _check_types(program.outputs, outputs or [None] * len(program.outputs), optional=True)
+        if torch.is_grad_enabled():
+            _refuse_gradients(program, inputs, outputs)
+        if not direct:
+            return _call_writing_op(program, inputs, parameters, outputs, deterministic)
+        changed = [inputs[place] for place in program._written]
+        torch._C._increment_version(changed + [x for x in outputs or () if x is not None])
+    elif not direct:
+        return _RUN(program.ir, inputs, *_pack(program, parameters), deterministic)
+    elif torch.is_grad_enabled() and _any_requires_grad(*inputs):
+        return _differentiate(program, inputs, parameters, deterministic)
+    return _launch(program, inputs, parameters, outputs, deterministic)
+
+
+def begin(
+    program: Program,
+    inputs: list[Any],
+    parameters: list[Any],
+    outputs: list[Any] | None,
+    deterministic: bool | None,
+) -> _core.Call:
+    if deterministic is None:
+        deterministic = torch.are_deterministic_algorithms_enabled()
+    _check_types(program.inputs, inputs)
+    inputs = _autocast(program, inputs)
+    exported = _export(program.inputs, inputs)
+    call = _core.Call(program._handle, exported, parameters, bool(deterministic))
+    if outputs is not None:
+        _check_types(program.outputs, outputs, optional=True)
+        _bind_outputs(program, call, inputs[0], outputs)
+    return call
+
+
+@constant
+def _name_of(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def describe(array: Any) -> tuple[tuple[int, ...], str]:
+    return array.shape, _name_of(array.dtype)
+
+
+def convert(array: Any, dtype: str, like: Any) -> Any:
+    if array.ndim == 0:
+        array = array.reshape(1).to(like.device)
+    wanted = _DTYPES[dtype]
+    if array.dtype == wanted:
+        return array
+    converted = array.to(wanted)
+    # On a GPU the check would have to wait for it.
+    checked = dtype == "int32" and not _is_compiling() and array.is_cpu and _is_plain([array])
+    if checked and not torch.equal(converted.to(array.dtype), array):
+        raise Error("a tensor of integers holds a value that exceeds 32 bits")
+    return converted
+
+
+def to_bytes(array: Any) -> bytes:
+    return _core.to_bytes(torch.utils.dlpack.to_dlpack(array.detach().cpu()))
+
+
+# ---- Autograd ----
+
+
+def _execute(
+    program: Program, inputs: list[Any], parameters: list[Any], deterministic: bool
+) -> Any:
+    if _is_plain(inputs):
+        return _launch(program, inputs, parameters, None, deterministic)
+    with torch._C._AutoDispatchBelowAutograd():
+        return _RUN(program.ir, inputs, *_pack(program, parameters), deterministic)
+
+
+class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Any, ...], *inputs: Any) -> tuple[Any, ...]:
+        program, derived, parameters, deterministic = ctx.call = call
+        outputs = _execute(derived.forward, list(inputs), parameters, deterministic)
+        tensors = (*inputs, *outputs)
+        ctx.save_for_backward(*[tensors[place] for place in derived.saved])
+        ctx.mark_non_differentiable(*[outputs[place] for place in derived.constant_outputs])
+        ctx.set_materialize_grads(False)
+        return tuple(outputs[: len(program.outputs)])
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
+    def backward(ctx: Any, *upstream: Any) -> tuple[Any, ...]:
+        program, derived, parameters, deterministic = ctx.call
+        gradients = [None] * len(program.inputs)
+        if step := derived.backward(tuple([gradient is not None for gradient in upstream])):
+            tensors = (*ctx.saved_tensors, *upstream)
+            inputs = [tensors[place] for place in step.inputs]
+            results = _execute(step.program, inputs, parameters, deterministic)
+            for place, result in zip(step.outputs, results, strict=True):
+                gradients[place] = result
+        return None, *gradients
+
+
+def _differentiate(
+    program: Program, inputs: list[Any], parameters: list[Any], deterministic: bool
+) -> Any:
+    recording = torch.is_grad_enabled()
+    dual = forward_ad._current_level >= 0
+    if dual and any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in inputs):
+        raise Error("there is no forward-mode differentiation", "unsupported")
+    derived = derive(program, tuple([recording and tensor.requires_grad for tensor in inputs]))
+    if derived is None:
+        return _execute(program, inputs, parameters, deterministic)
+    return _Differentiable.apply((program, derived, parameters, deterministic), *inputs)
+
+
+# ---- Custom ops ----
+
+
+def _pack(program: Program, parameters: list[Any]) -> tuple[str, list[Any], list[Any]]:
+    """A letter for each parameter says which list holds it: "i", "r", or "-" for neither."""
+    kinds, integers, reals = "", [], []
+    for name, value in zip(program.parameters, parameters, strict=True):
+        if value is None:
+            kinds += "-"
+        elif isinstance(value, (int, torch.SymInt)):
+            kinds += "i"
+            integers.append(value + 0)
+        elif isinstance(value, (float, torch.SymFloat)) or hasattr(value, "__float__"):
+            kinds += "r"
+            reals.append(value if isinstance(value, (float, torch.SymFloat)) else float(value))
+        else:
+            raise Error(f"'{name}' must be a number, got {type(value).__name__}")
+    return kinds, integers, reals
+
+
+def _unpack(kinds: str, integers: list[Any], reals: list[Any]) -> list[Any]:
+    values = {"i": iter(integers), "r": iter(reals), "-": iter(())}
+    return [next(values[kind], None) for kind in kinds]
+
+
+def _call_writing_op(
+    program: Program,
+    inputs: list[Any],
+    parameters: list[Any],
+    given: list[Any] | None,
+    deterministic: bool,
+) -> list[Any]:
+    packed = _pack(program, parameters)
+    outputs: list[Any] = _ALLOCATE(program.ir, inputs, *packed)
+    if given is not None:
+        outputs = [new if old is None else old for old, new in zip(given, outputs, strict=True)]
+    read = [tensor for place, tensor in enumerate(inputs) if place not in program._written]
+    written = [inputs[place] for place in program._written]
+    _RUN_IN_PLACE(program.ir, read, written + outputs, *packed, deterministic)
+    return outputs
+
+
+def _run_op(
+    text: str, inputs: list[Any], kinds: str, integers: Any, reals: Any, deterministic: bool
+) -> Any:
+    program = program_of(text)
+    if program._written:
+        raise Error(f"{program.name} writes its inputs, which this op must not")
+    return _launch(program, inputs, _unpack(kinds, integers, reals), None, deterministic)
+
+
+def _autograd_op(
+    text: str, inputs: list[Any], kinds: str, integers: Any, reals: Any, deterministic: bool
+) -> list[Any]:
+    parameters = _unpack(kinds, integers, reals)
+    return list(_differentiate(program_of(text), inputs, parameters, deterministic))
+
+
+def _allocate_op(
+    text: str, inputs: list[Any], kinds: str, integers: Any, reals: Any, deterministic: bool = False
+) -> list[Any]:
+    signature = program_of(text)._signature
+    shapes = [tensor.shape for tensor in inputs]
+    functions = {"min": torch.sym_min, "max": torch.sym_max}
+    symbols = Symbols(signature, shapes, _unpack(kinds, integers, reals), functions)
+    floats = (x.dtype for x, info in zip(inputs, signature.inputs, strict=True) if not info.dtype)
+    dtypes = _DTYPES | {None: next(floats, torch.float32)}
+    return [
+        inputs[0].new_empty(symbols.shape(info), dtype=dtypes[info.dtype])
+        for info in signature.outputs
+    ]
+
+
+def _run_in_place_op(
+    text: str,
+    read: list[Any],
+    written: list[Any],
+    kinds: str,
+    integers: Any,
+    reals: Any,
+    deterministic: bool,
+) -> None:
+    program = program_of(text)
+    reading, writing = iter(read), iter(written)
+    inputs = [next(writing if info.written else reading) for info in program._signature.inputs]
+    _launch(program, inputs, _unpack(kinds, integers, reals), list(writing), deterministic)
+
+
+_NUMBERS = "str kinds, SymInt[] integers, float[] reals"
+_library = torch.library.Library("sparse_attn", "DEF")
+
+
+def _define(name: str, schema: str, kernel: Any, fake: Any) -> Any:
+    _library.define(f"{name}(str program, {schema}", tags=torch.Tag.pt2_compliant_tag)
+    _library.impl(name, kernel, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"sparse_attn::{name}", fake, lib=_library)
+    return getattr(torch.ops.sparse_attn, name).default
+
+
+_RUN = _define(
+    "run", f"Tensor[] inputs, {_NUMBERS}, bool deterministic) -> Tensor[]", _run_op, _allocate_op
+)
+_library.impl("run", _autograd_op, "Autograd")
+# An op that writes cannot return a list under torch.compile, so its outputs come from another.
+_ALLOCATE = _define(
+    "allocate", f"Tensor[] inputs, {_NUMBERS}) -> Tensor[]", _allocate_op, _allocate_op
+)
+_RUN_IN_PLACE = _define(
+    "run_in_place",
+    f"Tensor[] read, Tensor(a!)[] written, {_NUMBERS}, bool deterministic) -> ()",
+    _run_in_place_op,
+    lambda *arguments: None,
+)
