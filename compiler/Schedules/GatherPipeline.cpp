@@ -39,8 +39,9 @@ public:
     present = b.alloc(schedule.getStages(), {2, 1, b.getI32Type()});
     factors = b.alloc(sideSlots, {rows, 1, b.getF32Type()});
     finalFactors = {a.normalise.getFactors()};
-    if (Value keep = a.stores.front().getKeep())
-      finalFactors.push_back(keep);
+    for (StoreOp store : a.stores)
+      if (store.getKeep())
+        finalFactors.push_back(store.getKeep());
     finals = b.alloc(static_cast<int64_t>(finalFactors.size()), {rows, 1, b.getF32Type()});
     factorsReady = b.make<HandoffOp>(sideSlots, IntegerAttr(), IntegerAttr());
     weightsReady = b.make<HandoffOp>(sideSlots, IntegerAttr(), IntegerAttr());

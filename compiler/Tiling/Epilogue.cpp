@@ -144,35 +144,35 @@ void buildEpilogue(const Problem &problem, ScheduleAttr schedule, const WorkItem
   Val output =
       b.narrow(b.make<ScaleRowsOp>(softmax.output, totals[0], /*rarely=*/false), problem.element);
   SmallVector<int64_t> box{1, schedule.getQueries(), schedule.getHeads(), schedule.getValues()};
-  Values indices{item.batch, item.firstQuery, item.firstHead, item.firstValue};
-  auto storeColumn = [&](Val column, Value tensor, Val limit) {
+  auto at = [&](Val query) { return Values{item.batch, query, item.firstHead, item.firstValue}; };
+  auto storeColumn = [&](Val column, Value tensor, Val query, Val limit) {
     if (schedule.getValues() < problem.values)
       limit = select(equal(item.firstValue, 0), limit ? limit : b.i32(rows), b.i32(0));
-    b.add<StoreOp>(column, tensor, ValueRange(indices).drop_back(), ArrayRef(box).drop_back(),
+    b.add<StoreOp>(column, tensor, ValueRange(at(query)).drop_back(), ArrayRef(box).drop_back(),
                    limit, Value(), Value(), Value());
   };
+
   Val limit = item.ownRows;
-  if (piece)
-    limit = select(piece->isWhole, limit ? limit : b.i32(rows), b.i32(0));
-  b.add<StoreOp>(output, importTensor(b, to.out), indices, box, limit, Value(),
+  // The partials come first: a store that gates or adds needs the registers that it frees.
+  if (piece) {
+    // The next piece's rows follow the last query.
+    Val existing = (item.lastPosition - item.firstPosition + 1) * schedule.getHeads();
+    limit = limit ? limit : existing;
+    Val partial = select(piece->isWhole, b.i32(0), limit);
+    limit = select(piece->isWhole, limit, b.i32(0));
+    Vals state = b.map({rows, 1}, {softmax.reference, sums}, [&](const Vals &, Vals in) {
+      return Values{in[0] * softmax.unit, select(piece->hasKeys, in[1], b.f32(0))};
+    });
+    b.add<StoreOp>(output, piece->partials.outputs, at(piece->firstQuery), box, partial, Value(),
+                   Value(), Value());
+    storeColumn(state[0], piece->partials.references, piece->firstQuery, partial);
+    storeColumn(state[1], piece->partials.sums, piece->firstQuery, partial);
+  }
+  b.add<StoreOp>(output, importTensor(b, to.out), at(item.firstQuery), box, limit, Value(),
                  to.earlier ? totals[2] : Value(),
                  to.gatesChannels() ? importTensor(b, to.logits) : Value());
   if (!to.lse.use_empty())
-    storeColumn(totals[1], importTensor(b, to.lse), limit);
-  if (!piece)
-    return;
-
-  // The next piece's rows follow the last query.
-  limit = item.ownRows ? item.ownRows
-                       : (item.lastPosition - item.firstPosition + 1) * schedule.getHeads();
-  limit = select(piece->isWhole, b.i32(0), limit);
-  indices[1] = piece->firstQuery;
-  Vals state = b.map({rows, 1}, {softmax.reference, sums}, [&](const Vals &, Vals in) {
-    return Values{in[0] * softmax.unit, select(piece->hasKeys, in[1], b.f32(0))};
-  });
-  b.add<StoreOp>(output, piece->partials.outputs, indices, box, limit, Value(), Value(), Value());
-  storeColumn(state[0], piece->partials.references, limit);
-  storeColumn(state[1], piece->partials.sums, limit);
+    storeColumn(totals[1], importTensor(b, to.lse), item.firstQuery, limit);
 }
 
 void finishChannels(const Problem &problem, const RowPlace &row, Val column, Vals output,
