@@ -327,3 +327,13 @@ class Program:
             name[1:]: filler(numbers, tuple(map(extent, axes)), sizes)
             for name, _, axes, filler in self.declared
         }
+
+    def upstream(self, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The gradients of the outputs for these inputs."""
+        numbers = np.random.default_rng(self.rng.getrandbits(32))
+        rows = inputs[self.query[1:]].shape[:3]
+        gradients = {"d_out": normal(numbers, (*rows, self.values), {})}
+        # With one key and nothing on its log-sum-exp, the gradient of a score is only rounding.
+        if "lse = %" in self.text:
+            gradients["d_lse"] = normal_f32(numbers, rows, {})
+        return gradients

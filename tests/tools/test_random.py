@@ -26,6 +26,21 @@ def test_random_program(seed, tmp_path, monkeypatch):
         assert "check out" in simulator.call(source, "--inputs", inputs, "--check").stdout
 
 
+@pytest.mark.parametrize("seed", SEEDS[::3])
+def test_random_backward(seed, tmp_path, monkeypatch):
+    monkeypatch.setenv("SPARSE_ATTN_SIM_TIMING", "random")
+    program = Program(seed)
+    source, path = tmp_path / "program.mlir", tmp_path / "in.safetensors"
+    source.write_text(program.text)
+    inputs = program.inputs()
+    path.write_bytes(
+        tensor_files.join(*tensor_files.pack(inputs | program.upstream(inputs), program.dtype))
+    )
+    simulator = Backend("sm_80" if seed % 4 == 0 else "sm_90a", tmp_path)
+    options = ["--backward", "--check"] + ["--deterministic"] * (seed % 5 == 0)
+    assert "check d_" in simulator.call(source, "--inputs", path, *options).stdout
+
+
 def test_keys_that_are_the_values(backend):
     """One load then serves both products."""
     assert (

@@ -10,7 +10,7 @@ add_executable(unit-tests
 target_sources(unit-tests PRIVATE CheckSelectionTest.cpp CheckTest.cpp InterpreterTest.cpp
                                   RandomInputsTest.cpp)
 target_sources(unit-tests PRIVATE CubinTest.cpp)
-target_sources(unit-tests PRIVATE ParseTest.cpp PlanIterationTest.cpp)
+target_sources(unit-tests PRIVATE ParseTest.cpp TrainingTest.cpp PlanIterationTest.cpp)
 target_link_libraries(unit-tests PRIVATE sparse_attn_compiler mlir_static fmt::fmt)
 set_source_files_properties(Main.cpp PROPERTIES COMPILE_DEFINITIONS CATCH_CONFIG_RUNNER)
 # Optimising Catch2's macros takes far longer than running them.
