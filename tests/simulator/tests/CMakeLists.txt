@@ -77,6 +77,35 @@ simulate(glm5_next_indexer_warmup glm5_next_indexer_warmup S=3,N=301,H=16 --para
 simulate(top_k top_k S=9,N=3001 --param k=70)
 simulate(top_p top_p S=9,N=3001 --param k=700 --param p=0.5)
 
+# The backward of each attention program. Random programs cover sm_80 and more shapes.
+function(simulate_backward program shape)
+  add_test(NAME simulator-backward-${program}
+           COMMAND sparse-attn-sim ${program} --shape ${shape} ${ARGN} --backward --check)
+  set_tests_properties(simulator-backward-${program} PROPERTIES
+    ENVIRONMENT "${cache};SPARSE_ATTN_SIM_TIMING=random" TIMEOUT 600)
+endfunction()
+
+simulate_backward(causal B=2,S=150,N=333,H=2,G=1,D=128)
+simulate_backward(sliding_window S=300,N=413,H=1,D=64 --param window=150)
+simulate_backward(documents B=2,S=301,H=1,D=64)
+simulate_backward(block_sparse S=201,N=333,H=2,D=64)
+simulate_backward(sparse_gqa B=2,S=3,N=301,H=24,G=2,D=128,K=150)
+simulate_backward(sparse_mla S=3,N=301,H=64,D=576,K=150)
+simulate_backward(prefix_lm S=301,H=1,D=64 --param prefix=200)
+simulate_backward(attention_sinks S=70,N=201,H=4,G=2,D=64)
+simulate_backward(alibi S=150,H=3,D=64)
+simulate_backward(softcap S=150,H=1,D=64 --param cap=2)
+simulate_backward(neighborhood_2d S=300,H=1,D=64 --param width=20 --param kernel=5)
+simulate_backward(glm5_next S=3,N=503 --param budget=128)
+simulate_backward(deepseek_v32 S=3,N=333,H=64 --param budget=70)
+simulate_backward(deepseek_v4_csa S=3,N=403 --param budget=70)
+simulate_backward(deepseek_v4_hca S=3,N=401)
+simulate_backward(qwen4_exp S=3,N=503 --param budget=64)
+simulate_backward(minimax_m3 S=3,N=701,H=32 --param blocks=3)
+simulate_backward(nsa S=21,N=401,H=16 --param blocks=4 --param window=100)
+simulate_backward(moba S=150,N=333,H=2 --param block=64)
+simulate_backward(top_p_attention S=9,N=333,H=8 --param p=0.8)
+
 # A program with no line above gets its default sizes.
 file(GLOB programs CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/programs/*.mlir)
 foreach(path IN LISTS programs)
