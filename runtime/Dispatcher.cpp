@@ -68,10 +68,10 @@ Dispatcher::PlannedRange Dispatcher::plan(const sparse_attn_call &call,
                                           std::span<const SymbolRange> ranges) {
   const Signature &signature = parsed.signature;
   const BoundCall bound(signature, call);
-  std::set<std::string> parameters;
+  GivenSymbols given{{}, /*tensors=*/true};
   for (const sparse_attn_parameter &parameter : std::span(call.parameters, call.num_parameters))
-    parameters.insert(parameter.name);
-  PlannedRange planned{{signature, bound.problem(), ranges, givenByTensors(signature, parameters)}};
+    given.names.insert(parameter.name);
+  PlannedRange planned{{signature, bound.problem(), ranges, given}};
   if (bound.deviceType() != SPARSE_ATTN_CUDA)
     return planned;
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <queue>
+#include <utility>
 
 // Both questions, which variants and how much workspace, are answered by cutting the box of the
 // ranges in two until interval arithmetic decides.
@@ -117,35 +118,42 @@ void checkRange(const Signature &signature, const SymbolRange &range) {
            range.name, lowest, largestEnd, range.least, range.most);
 }
 
-} // namespace
-
-std::set<std::string> givenByTensors(const Signature &signature, std::set<std::string> parameters) {
-  for (const Signature::Symbol &dimension : signature.dimensions)
-    for (const Signature::Tensor &input : signature.inputs)
-      for (const Expr &size : input.shape)
-        if (size.names().contains(dimension.name))
-          parameters.insert(dimension.name);
-  return parameters;
+/// What gives the symbol its value, if the caller did not.
+std::optional<Expr> ruleOf(const Signature &signature, const Signature::Symbol &symbol,
+                           const GivenSymbols &given) {
+  if (given.names.contains(symbol.name))
+    return std::nullopt;
+  if (!given.tensors ||
+      std::ranges::count(signature.parameters, symbol.name, &Signature::Symbol::name) != 0)
+    return symbol.defaultValue;
+  for (const Signature::Tensor &input : signature.inputs)
+    for (const Expr &size : input.shape)
+      if (size.asName() == symbol.name)
+        return std::nullopt;
+  return symbol.capacity;
 }
 
+} // namespace
+
 ProblemRange::ProblemRange(const Signature &signature, Problem base,
-                           std::span<const SymbolRange> ranges, const std::set<std::string> &given)
+                           std::span<const SymbolRange> ranges, const GivenSymbols &given)
     : signature(signature), problem(std::move(base)) {
+  for (const auto &[name, value] : problem.symbols)
+    symbols[name] = Expr::number(value);
   for (const SymbolRange &range : ranges) {
     checkRange(signature, range);
-    if (!symbols.try_emplace(range.name, Expr::name(range.name)).second)
+    if (std::exchange(symbols[range.name], Expr::name(range.name)).asName())
       refuse("the range of '{}' is given twice", range.name);
     names.push_back(range.name);
     whole.push_back({double(range.least), double(range.most)});
   }
   for (const auto *declared : {&signature.dimensions, &signature.parameters}) {
     for (const Signature::Symbol &symbol : *declared) {
-      Expr value = Expr::number(problem.symbols.at(symbol.name));
-      if (symbol.defaultValue && !given.contains(symbol.name))
-        if (const Expr follows = replaceNames(*symbol.defaultValue, symbols);
-            !follows.names().empty())
+      Expr &value = symbols[symbol.name];
+      if (const std::optional<Expr> rule = ruleOf(signature, symbol, given);
+          rule && value.constant())
+        if (const Expr follows = replaceNames(*rule, symbols); !follows.names().empty())
           value = symbol.real ? follows * Expr::number(1.0) : follows;
-      symbols.try_emplace(symbol.name, value);
       if (symbol.compiled)
         keys.push_back(Expr::name(symbol.name));
     }

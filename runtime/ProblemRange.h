@@ -13,14 +13,20 @@ struct SymbolRange {
   int64_t most = 0;
 };
 
+/// What a caller has fixed. All other symbols follow the ranges, as binding would make them.
+struct GivenSymbols {
+  std::set<std::string> names;
+  /// The caller passed tensors, which fix the dimensions in their shapes.
+  bool tensors = false;
+};
+
 /// All valid problems that differ from one only in some dimensions and parameters. A contiguous
 /// tensor stays contiguous, and any other keeps its strides. Refers to the signature.
 class ProblemRange {
 public:
-  /// A symbol that is neither in `given` nor has a range follows its default. Throws Failure unless
-  /// the largest problem is valid.
+  /// Throws Failure unless the largest problem is valid.
   ProblemRange(const Signature &signature, Problem problem, std::span<const SymbolRange> ranges,
-               const std::set<std::string> &given);
+               const GivenSymbols &given);
 
   struct Variant {
     Specialization specialization;
@@ -58,8 +64,5 @@ private:
   std::vector<BoundedExpr> boundedKeys;
   std::vector<BoundedExpr> requirements;
 };
-
-/// What a caller fixes by passing tensors and these parameters.
-std::set<std::string> givenByTensors(const Signature &signature, std::set<std::string> parameters);
 
 } // namespace sparse_attn

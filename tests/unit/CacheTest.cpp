@@ -219,6 +219,53 @@ TEST_CASE_METHOD(FakeToolchain, "A warm cache still dumps every stage", "[cache]
     CHECK(fs::exists(dump / name));
 }
 
+TEST_CASE_METHOD(FakeToolchain, "An entry that others may write is not read", "[cache]") {
+  compileAfresh();
+  for (const fs::path &entry : filesEndingIn(".entry"))
+    fs::permissions(entry, fs::perms::group_write, fs::perm_options::add);
+  compileAfresh();
+  compileAfresh();
+  CHECK(counts() == "2 2");
+}
+
+TEST_CASE_METHOD(FakeToolchain, "The cap evicts what was not used for longest", "[cache]") {
+  auto planFor = [&](int64_t heads) {
+    for (const fs::path &entry : filesEndingIn(".entry"))
+      fs::last_write_time(entry, fs::last_write_time(entry) - std::chrono::hours(1));
+    specialization.symbols["H"] = heads;
+    Jit(toolchain).plan(program, specialization, settings);
+  };
+  planFor(1);
+  settings.cacheBytes = fs::file_size(filesEndingIn(".entry").at(0)) * 5 / 2;
+  publishFile(settings.cacheFolder / "plans" / "notes.txt", std::string(1 << 16, 'x'));
+  for (const int64_t heads : {2, 1, 3, 1, 3})
+    planFor(heads);
+  CHECK(plans == 3);
+  CHECK(filesEndingIn(".entry").size() == 2);
+  CHECK(filesEndingIn("notes.txt").size() == 1);
+}
+
+TEST_CASE_METHOD(FakeToolchain, "In the cache-only mode a miss is an error", "[cache]") {
+  settings.cacheOnly = true;
+  CHECK_THROWS_WITH(compileAfresh(), says("the variant of toy for sm_90a"));
+  Jit(toolchain).plan(program, specialization, {settings.cacheFolder, {}, {}});
+  CHECK_THROWS_AS(compileAfresh(), CacheMiss);
+  CHECK(counts() == "1 0");
+  settings.cacheOnly = false;
+  compileAfresh();
+  settings.cacheOnly = true;
+  CHECK_NOTHROW(compileAfresh());
+}
+
+TEST_CASE_METHOD(FakeToolchain, "A failed compile leaves its input", "[cache]") {
+  toolchain.compileSource = [](const std::string &, std::span<const std::string>) -> Binary {
+    throw Failure(ErrorKind::CompileFailed, "no cubin");
+  };
+  CHECK_THROWS_WITH(compileAfresh(), says("no cubin") && says(settings.cacheFolder / "failures"));
+  CHECK(contentOf(filesEndingIn(".cu").at(0)) == toyPlan().source);
+  CHECK_THAT(contentOf(filesEndingIn(".log").at(0)), says("sm_90a") && says("no cubin"));
+}
+
 TEST_CASE_METHOD(FakeToolchain, "An architecture is checked", "[cache]") {
   for (const char *arch : {"", "sm_", "hopper", "sm_90a -G", "compute_90"}) {
     specialization.arch = arch;

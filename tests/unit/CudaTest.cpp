@@ -170,6 +170,46 @@ TEST_CASE_METHOD(GpuCall, "A sweep over lengths compiles a few variants, once", 
   CHECK(driver.synchronisations == warm.synchronisations);
 }
 
+TEST_CASE_METHOD(GpuCall, "Once its ranges are prepared, a call only launches", "[.cuda]") {
+  setKeys(100);
+  const std::array<SymbolRange, 1> ranges{{{"N", 0, 1 << 20}}};
+  const Jit::Counters &counters = Jit::global().counters();
+  const uint64_t cubins = counters.cubinsCompiled;
+  const int modules = driver.modules;
+  const size_t bytes = dispatcher.query(call, ranges);
+  CHECK(counters.cubinsCompiled == cubins);
+  CHECK(driver.modules == modules);
+
+  dispatcher.prepare(call, ranges);
+  const MockDriver warm = driver;
+  setCacheOnly(true);
+  driver.capturing = true;
+  size_t most = 0;
+  for (const int64_t keys : {0, 1, 99, 511, 512, 513, 4096, 70000, 1 << 20}) {
+    setKeys(keys);
+    call.workspace_bytes = bytes;
+    CHECK_NOTHROW(dispatcher.run(call));
+    most = std::max(most, dispatcher.prepare(call)->launch->workspaceBytes());
+  }
+  CHECK(double(bytes) <= 1.1 * double(most));
+  CHECK(driver.modules == warm.modules);
+  CHECK(driver.allocations == warm.allocations);
+  CHECK(driver.synchronisations == warm.synchronisations);
+
+  for (sparse_attn_tensor &tensor : std::span(tensors).first(4))
+    tensor.dtype = SPARSE_ATTN_F16;
+  CHECK_THROWS_AS(dispatcher.run(call), CacheMiss);
+  CHECK(setCacheOnly(false));
+}
+
+TEST_CASE_METHOD(GpuCall, "A query refuses ranges that pass a limit", "[.cuda]") {
+  setKeys(100);
+  const std::array<SymbolRange, 1> longer{{{"N", 1, int64_t{1} << 31}}};
+  CHECK_THROWS_WITH(dispatcher.query(call, longer), says("N = 2147483648"));
+  const std::array<SymbolRange, 2> larger{{{"B", 1, 1 << 30}, {"S", 1, 1 << 20}}};
+  CHECK_THROWS_WITH(dispatcher.query(call, larger), says("B = 1073741824"));
+}
+
 TEST_CASE_METHOD(GpuCall, "An address on the wrong device is refused", "[.cuda]") {
   setKeys(100);
   dispatcher.run(call);

@@ -3,6 +3,7 @@
 #include "tools/common/DeviceJob.h"
 #include "tools/sparse-attn/Commands.h"
 #include "tools/sparse-attn/Gpu.h"
+#include "tools/sparse-attn/HostTime.h"
 
 #include <fmt/format.h>
 
@@ -31,6 +32,8 @@ std::vector<double> timeOnGpu(const Job &job, CudaDevice &gpu) {
   run();
   onDevice.fetchOutputs();
   checkOutputs(job);
+  fmt::print("{}host time: {:.2f} us a call\n", job.isBackward() ? "backward " : "",
+             measureHostTime(job.program(), onDevice.problem(), gpu));
 
   // A GPU at its power limit lowers its clock, so rounds are short and have a rest before them.
   constexpr Milliseconds roundLength(50);

@@ -23,8 +23,7 @@ SymbolRange parseRange(const std::string &item) {
   return range;
 }
 
-/// The dimensions and parameters that do not follow their defaults.
-std::set<std::string> givenBy(const Arguments &arguments, const Signature &signature) {
+GivenSymbols givenBy(const Arguments &arguments) {
   std::set<std::string> names;
   for (const char *option : {"--shape", "--param"}) {
     for (const std::string &list : arguments.values(option)) {
@@ -35,7 +34,7 @@ std::set<std::string> givenBy(const Arguments &arguments, const Signature &signa
       }
     }
   }
-  return arguments.has("--inputs") ? givenByTensors(signature, names) : names;
+  return {names, arguments.has("--inputs")};
 }
 
 } // namespace
@@ -51,7 +50,7 @@ std::vector<Specialization> variantsOf(const Job &job, const Arguments &argument
     for (const std::string &item : split(list, ','))
       ranges.push_back(parseRange(item));
   const Signature &signature = job.program().signature;
-  const ProblemRange problems(signature, job.problem(), ranges, givenBy(arguments, signature));
+  const ProblemRange problems(signature, job.problem(), ranges, givenBy(arguments));
   std::vector<Specialization> variants;
   for (ProblemRange::Variant &variant : problems.variants(arch))
     variants.push_back(std::move(variant.specialization));
