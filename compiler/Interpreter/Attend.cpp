@@ -1,4 +1,5 @@
 #include "compiler/Interpreter/Patterns.h"
+#include "compiler/Interpreter/Requests.h"
 #include "compiler/Interpreter/RowProgram.h"
 #include "compiler/Interpreter/ScalarRegion.h"
 #include "compiler/Interpreter/Softmax.h"
@@ -34,6 +35,8 @@ private:
     const Tensor &key;
     const Tensor &value;
     int64_t headsPerGroup;
+    /// Empty if all keys exist.
+    std::vector<bool> missing;
   };
 
   void attendHeads(const Source &source, Heads &heads) const;
@@ -63,8 +66,10 @@ Attend::Attend(ir::AttendOp op, RowProgram &rows)
       return sizes.stride > 1 ? environment.complete(tensor) : environment.whole(tensor);
     };
     const Tensor &keys = read(key);
-    sources.push_back({Pattern(pattern, sizes, rows), keys, read(value),
-                       sizes.heads / (keys.rank() == 4 ? keys.size(2) : 1)});
+    sources.push_back(
+        {Pattern(pattern, sizes, rows), keys, read(value),
+         sizes.heads / (keys.rank() == 4 ? keys.size(2) : 1),
+         environment.request() ? environment.request()->missingKeys(key) : std::vector<bool>()});
     together = std::gcd(together, sources.back().pattern.sharingHeads());
   }
   if (op.getSinks())
@@ -101,6 +106,8 @@ void Attend::attendHeads(const Source &source, Heads &heads) const {
   };
   for (auto [range, repeats] : source.pattern.keysOf(heads.first)) {
     for (int64_t position = range.begin; position < range.end; ++position) {
+      if (!source.missing.empty() && source.missing[position])
+        continue;
       heads.keys.push_back(position);
       heads.repeats.push_back(double(repeats));
       if (heads.keys.size() == ScalarRegion::lanes)

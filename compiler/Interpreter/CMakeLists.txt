@@ -9,6 +9,8 @@ add_library(sparse_attn_interpreter STATIC
   Survey.cpp Work.cpp $<TARGET_OBJECTS:sparse_attn_interpreter_loops>)
 target_sources(sparse_attn_interpreter PRIVATE AttendGradient.cpp Gradients.cpp Losses.cpp
   PoolGradient.cpp)
+target_sources(sparse_attn_interpreter PRIVATE
+  Effects.cpp RequestOutputs.cpp Requests.cpp Storage.cpp)
 use_mlir(sparse_attn_interpreter)
 add_dependencies(sparse_attn_interpreter sparse_attn_dialect_inc)
 target_link_libraries(sparse_attn_interpreter PUBLIC sparse_attn_compiler Threads::Threads

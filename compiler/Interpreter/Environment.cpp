@@ -1,5 +1,6 @@
 #include "compiler/Interpreter/Environment.h"
 
+#include "compiler/Interpreter/Requests.h"
 #include "compiler/Interpreter/RowProgram.h"
 #include "dialect/SparseAttn/Selections.h"
 #include "dialect/SparseAttn/Shapes.h"
@@ -15,7 +16,7 @@ llvm::DenseSet<mlir::Value> resultsThatLeadToSelections(mlir::Block &block) {
         (llvm::isa<ir::ScoreOp, ir::PoolOp, ir::RmsNormOp, ir::RopeOp>(op) &&
          leading.contains(op.getResult(0))))
       for (mlir::Value operand : op.getOperands())
-        if (operand.getDefiningOp() && llvm::isa<ir::TensorType>(operand.getType()))
+        if (!isStored(operand) && llvm::isa<ir::TensorType>(operand.getType()))
           leading.insert(operand);
   }
   return leading;
@@ -63,21 +64,32 @@ public:
   const Tensor slack{layout, [this](int64_t number) { return row(number).slack.data(); }};
 };
 
-Environment::Environment(const ParsedProgram &parsed, const HostProblem &problem, Audit *audit)
-    : session(parsed), symbols(problem.symbols), currentAudit(audit) {
-  for (auto [declared, view] : llvm::zip(parsed.signature.inputs, problem.inputs)) {
+Environment::Environment(std::shared_ptr<Session> parsed, const HostProblem &problem, Audit *audit)
+    : session(std::move(parsed)), symbols(problem.symbols), currentAudit(audit) {
+  for (auto [declared, view] :
+       llvm::zip(program().getInputs().getAsRange<ir::InputAttr>(), problem.inputs)) {
     inputs.emplace_back(view);
-    if (!declared.type)
+    if (declared.getElementType() == "float")
       programFloat = view.type;
   }
   if (audit)
     withSlack = resultsThatLeadToSelections(program().block());
+  if (const std::optional<ir::Requests> requests = ir::requestsOf(program()))
+    symbols[requests->batch] = int64_t{1};
+}
+
+Environment::Environment(Request &request, Audit *audit)
+    : Environment(request.all.session, request.all.problem, audit) {
+  currentRequest = &request;
+  symbols = request.symbols;
 }
 
 std::vector<int64_t> Environment::shapeOf(mlir::Value tensor) const {
   std::vector<int64_t> shape;
-  for (const Expr &size : ir::tensorInfo(tensor).shape)
-    shape.push_back(integer(size));
+  const std::vector<Expr> sizes = ir::tensorInfo(tensor).shape;
+  const bool isShared = currentRequest && !currentRequest->all.declared.isBatch(sizes.front());
+  for (const Expr &size : sizes)
+    shape.push_back(isShared ? currentRequest->all.integer(size) : integer(size));
   return shape;
 }
 
@@ -96,12 +108,14 @@ Environment::Computed &Environment::computed(mlir::Value result) {
 }
 
 const Tensor &Environment::whole(mlir::Value tensor) {
+  if (currentRequest && isStored(tensor))
+    return currentRequest->tensor(tensor, programFloat);
   auto input = llvm::dyn_cast<mlir::BlockArgument>(tensor);
   return input ? inputs[input.getArgNumber()] : computed(tensor).values;
 }
 
 const Tensor &Environment::complete(mlir::Value tensor) {
-  if (tensor.getDefiningOp())
+  if (!isStored(tensor))
     computed(tensor).complete();
   return whole(tensor);
 }
@@ -109,6 +123,8 @@ const Tensor &Environment::complete(mlir::Value tensor) {
 const Tensor *Environment::wholeSlack(mlir::Value tensor) {
   return hasSlack(tensor) ? &computed(tensor).slack : nullptr;
 }
+
+bool isStored(mlir::Value tensor) { return !tensor.getDefiningOp() || ir::viewOf(tensor); }
 
 void cannotInterpret(mlir::Operation *op) {
   throw Failure(ErrorKind::Unsupported,

@@ -8,6 +8,9 @@
 
 namespace sparse_attn::interpreter {
 
+class Request;
+class Requests;
+
 /// The results that a check is about, and what the selections find.
 struct Audit {
   std::span<const TensorView> results;
@@ -22,9 +25,13 @@ struct Audit {
 /// hands out lives as long as it does, and any thread may read that.
 class Environment {
 public:
-  Environment(const ParsedProgram &parsed, const HostProblem &problem, Audit *audit = nullptr);
+  /// With views it only gives shapes: those of one request, as long as may be.
+  Environment(std::shared_ptr<Session> parsed, const HostProblem &problem, Audit *audit = nullptr);
+  explicit Environment(Request &request, Audit *audit = nullptr);
 
-  ir::ProgramOp program() { return session.program(); }
+  ir::ProgramOp program() { return session->program(); }
+  /// Null without views.
+  Request *request() const { return currentRequest; }
   int64_t integer(const Expr &expr) const { return expr.evaluateInteger(symbols); }
   double real(const Expr &expr) const { return toDouble(expr.evaluate(symbols)); }
   std::vector<int64_t> shapeOf(mlir::Value tensor) const;
@@ -61,7 +68,8 @@ private:
 
   Computed &computed(mlir::Value result);
 
-  Session session;
+  std::shared_ptr<Session> session;
+  Request *currentRequest = nullptr;
   Bindings symbols;
   ElementType programFloat = ElementType::F32;
   Audit *currentAudit;
@@ -70,6 +78,9 @@ private:
   llvm::DenseMap<mlir::Value, std::shared_ptr<Computed>> results;
   llvm::DenseMap<mlir::Operation *, std::shared_ptr<const void>> states;
 };
+
+/// Whether it is an input or a view, which is read and not computed.
+bool isStored(mlir::Value tensor);
 
 /// Refuses an op that only passes make, or that the interpreter has yet to learn.
 [[noreturn]] void cannotInterpret(mlir::Operation *op);

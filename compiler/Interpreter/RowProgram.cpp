@@ -69,7 +69,7 @@ void RowProgram::addSlot(mlir::Value tensor) {
 }
 
 Step RowProgram::makeStep(mlir::Value tensor) {
-  if (!tensor.getDefiningOp())
+  if (isStored(tensor))
     return makeLoad(tensor, *this);
   return llvm::TypeSwitch<mlir::Operation *, Step>(tensor.getDefiningOp())
       .Case([&](ir::AttendOp op) { return makeAttend(op, *this); })

@@ -1,3 +1,4 @@
+#include "compiler/Interpreter/Requests.h"
 #include "compiler/Interpreter/Rounding.h"
 #include "compiler/Interpreter/RowProgram.h"
 #include "compiler/Interpreter/ScalarRegion.h"
@@ -20,6 +21,11 @@ struct Operand {
   double norm = 0;
 };
 
+const Tensor *codesOf(ir::ScoreOp op, const Environment &environment) {
+  const bool rounds = environment.integer(op.getFp8().value_or(0)) != 0;
+  return rounds && environment.request() ? environment.request()->codes(op.getKey()) : nullptr;
+}
+
 class Score {
 public:
   Score(ir::ScoreOp op, RowProgram &rows);
@@ -36,13 +42,15 @@ private:
     ScalarRegion::Registers registers;
   };
 
-  void prepare(Operand &operand) const;
+  void prepare(Operand &operand, bool rounds) const;
   std::vector<Operand> readQueries(const RowValues &values) const;
   void readKeys(int64_t batch, int64_t group, Run &run) const;
   void addHead(const Query &query, const Operand &head, Run &run, RowValues &values) const;
   void activate(const Query &query, Run &run, Lanes &products) const;
   double slackOfProduct(const Operand &head, const Operand &key, double product) const;
 
+  /// Set if the keys are stored as FP8 scoring would round them.
+  const Tensor *codes;
   const Tensor &keys;
   const Tensor *keySlack;
   Slot queries, result;
@@ -56,7 +64,8 @@ private:
 };
 
 Score::Score(ir::ScoreOp op, RowProgram &rows)
-    : keys(rows.environment().complete(op.getKey())),
+    : codes(codesOf(op, rows.environment())),
+      keys(codes ? *codes : rows.environment().complete(op.getKey())),
       keySlack(rows.environment().wholeSlack(op.getKey())), queries(rows.slotOf(op.getQuery())),
       result(rows.slotOf(op.getResult())), entries(keys.size(1)),
       scale(rows.environment().real(op.getScale().value_or(1))),
@@ -75,8 +84,8 @@ Score::Score(ir::ScoreOp op, RowProgram &rows)
     activation.emplace(op.getActivation(), environment);
 
   // A log-sum-exp, as another kernel found it, is less exact than any one operation.
-  bool readsResult = op.getWeights() && op.getWeights().getDefiningOp();
-  op.walk([&](ir::ReadOp read) { readsResult |= read.getTensor().getDefiningOp() != nullptr; });
+  bool readsResult = op.getWeights() && !isStored(op.getWeights());
+  op.walk([&](ir::ReadOp read) { readsResult |= !isStored(read.getTensor()); });
   termError = readsResult ? 0x1p-10 : double(headsPerGroup + 16) * f32Error;
 }
 
@@ -96,8 +105,8 @@ void Score::operator()(Row row, RowValues &values) const {
   }
 }
 
-void Score::prepare(Operand &operand) const {
-  if (fp8)
+void Score::prepare(Operand &operand, bool rounds) const {
+  if (rounds)
     roundLineToFp8(operand.values, operand.slack);
   if (!checked)
     return;
@@ -117,7 +126,7 @@ std::vector<Operand> Score::readQueries(const RowValues &values) const {
     };
     copy(queries, own[head].values);
     copy(slackOf(queries), own[head].slack);
-    prepare(own[head]);
+    prepare(own[head], fp8);
   }
   return own;
 }
@@ -130,7 +139,7 @@ void Score::readKeys(int64_t batch, int64_t group, Run &run) const {
       key.slack.resize(depth);
       keySlack->readKey(batch, entry, group, key.slack);
     }
-    prepare(key);
+    prepare(key, fp8 && !codes);
   }
 }
 

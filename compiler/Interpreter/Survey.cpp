@@ -2,6 +2,7 @@
 
 #include "compiler/Interpreter/Cost.h"
 #include "compiler/Interpreter/Patterns.h"
+#include "compiler/Interpreter/Requests.h"
 #include "compiler/Interpreter/Tally.h"
 #include "dialect/SparseAttn/Shapes.h"
 
@@ -97,15 +98,24 @@ std::vector<bool> inputsOfPatterns(const ParsedProgram &program) {
   llvm::SetVector<mlir::Value> read = dependenciesOf(patterns);
   std::vector<bool> wanted;
   for (mlir::Value input : block.getArguments())
-    wanted.push_back(read.contains(input));
+    wanted.push_back(read.contains(input) ||
+                     llvm::any_of(input.getUsers(), llvm::IsaPred<ir::RaggedOp, ir::LengthsOp>));
   return wanted;
 }
 
 std::vector<Survey> surveyPatterns(const ParsedProgram &program, const HostProblem &problem,
                                    std::span<const AttendSchedule> schedules, int64_t batch,
                                    int64_t head) {
-  Environment environment(program, problem);
-  Surveyor surveyor(environment, batch, head);
+  const auto session = std::make_shared<Session>(program);
+  const std::optional<Requests> requests = Requests::of(session, problem);
+  if (requests && batch >= requests->count())
+    throw Failure(
+        ErrorKind::InvalidArgument,
+        fmt::format("there is no request {}: the batch has {}", batch, requests->count()));
+  std::optional<Request> request;
+  Environment environment =
+      requests ? Environment(request.emplace(*requests, batch)) : Environment(session, problem);
+  Surveyor surveyor(environment, requests ? 0 : batch, head);
   mlir::Block &block = environment.program().block();
   for (auto attend : block.getOps<ir::AttendOp>())
     surveyor.addAttend(attend, schedules);

@@ -4,7 +4,7 @@
 #include "compiler/Interpreter/Gradients.h"
 #include "compiler/Interpreter/Losses.h"
 #include "compiler/Interpreter/Patterns.h"
-#include "dialect/SparseAttn/Shapes.h"
+#include "compiler/Interpreter/Requests.h"
 
 #include <atomic>
 #include <numbers>
@@ -111,25 +111,32 @@ double operationsFor(mlir::ValueRange tensors, Environment &environment) {
 } // namespace
 
 double estimateOperations(const ParsedProgram &program, const HostProblem &problem) {
-  Environment environment(program, problem);
-  return operationsFor(environment.program().returnOp().getOutputs(), environment);
+  double operations = 0;
+  forEachRequest(program, problem, [&](Environment &environment) {
+    operations += operationsFor(environment.program().returnOp().getOutputs(), environment);
+  });
+  return operations;
 }
 
 double estimateOperationsOfTotals(const ParsedProgram &program, const HostProblem &problem,
                                   size_t output) {
-  Environment environment(program, problem);
-  const mlir::Value tensor = environment.program().returnOp().getOutputs()[output];
-  return operationsFor(llvm::filter_to_vector(dependenciesOf(tensor), isTotal), environment);
+  double operations = 0;
+  forEachRequest(program, problem, [&](Environment &environment) {
+    const mlir::Value tensor = environment.program().returnOp().getOutputs()[output];
+    operations +=
+        operationsFor(llvm::filter_to_vector(dependenciesOf(tensor), isTotal), environment);
+  });
+  return operations;
 }
 
 double estimateRowCost(const ParsedProgram &program, const HostProblem &problem) {
-  Environment environment(program, problem);
+  Environment environment(std::make_shared<Session>(program), problem);
   // Masks cost less than the dense attention that they are counted with.
   return costOfRow(environment, environment.program().returnOp().getOutputs(), /*keys=*/0);
 }
 
 double estimateKeptBytes(const ParsedProgram &program, const HostProblem &problem) {
-  Environment environment(program, problem);
+  Environment environment(std::make_shared<Session>(program), problem);
   // A score's keys have slack too.
   llvm::DenseMap<mlir::Value, double> copies;
   mlir::Block &block = environment.program().block();

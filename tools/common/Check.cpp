@@ -21,7 +21,9 @@ class Rows {
 public:
   Rows(const Job &job, size_t number)
       : tensor(job.outputs()[number]),
-        axes(rowAxes(tensor.shape().size(), job.program().signature.outputs[number].role)) {}
+        axes(job.program().signature.outputs[number].ragged
+                 ? 1
+                 : rowAxes(tensor.shape().size(), job.program().signature.outputs[number].role)) {}
 
   int64_t count() const { return tensor.elements() ? tensor.elements() / width() : 0; }
   int64_t queries() const { return tensor.shape()[axes - 1]; }
@@ -143,6 +145,11 @@ public:
       Comparison result = withFindings(compare(i, actual, expected), reference.lists[i]);
       print(job.outputs()[i].name(),
             fmt::format("{}, {} of {} rows", result.text, compared, Rows(job, i).count()),
+            result.passed);
+    }
+    for (const Reference::Appended &rows : reference.appended) {
+      Comparison result = compareValues(rows.actual, rows.expected, job.problem().floatType);
+      print(rows.input, fmt::format("{}, {} appended elements", result.text, rows.actual.size()),
             result.passed);
     }
     // Rounding seldom tips a cut. If most rows differ, it is no explanation.

@@ -36,6 +36,10 @@ void DeviceJob::fetchOutputs() const {
   for (size_t i = 0; i < outputs.size(); ++i)
     if (const HostTensor &output = job.outputs()[i]; output.bytes())
       device.download(output.data<void>(), outputs[i].get(), output.bytes());
+  for (size_t i = 0; i < inputs.size(); ++i)
+    if (const HostTensor &input = job.inputs()[i];
+        job.program().signature.inputs[i].written && input.bytes())
+      device.download(input.data<void>(), inputs[i].get(), input.bytes());
 }
 
 void printRemarks(const Plan &plan) {

@@ -51,7 +51,8 @@ Bindings parseBindings(const Arguments &arguments, const std::string &option, bo
 /// documents.
 SafetensorsReader::Overflow overflowRule(Signature::Content content) {
   using enum Signature::Content;
-  return content == Indices || content == Counts || content == PrefixLengths
+  return content == Indices || content == Counts || content == PrefixLengths ||
+                 content == Offsets || content == Lengths || content == Pages
              ? SafetensorsReader::Overflow::Saturate
              : SafetensorsReader::Overflow::Refuse;
 }
@@ -77,6 +78,7 @@ std::vector<Option> withProblemOptions(const std::vector<Option> &options) {
       {"--shape", "NAME=SIZE,...", "seeded random inputs; other dimensions take defaults", true},
       {"--dtype", "bf16|f16|f32", "the float type of random inputs (default: bf16)"},
       {"--param", "NAME=VALUE", "sets a parameter; may be repeated", true},
+      {"--views", "CHOICE,...", "other storage, such as queries=ragged,keys=paged,append"},
       {"--backward", "", "also reads d_out, and gives d_NAME for each input with a gradient"},
       {"--gradients", "INPUT,...", "with --backward: only the gradients of these inputs", true},
       {"--upstream", "OUTPUT,...", "with --backward: the outputs with a d_NAME (default: out)",
@@ -98,6 +100,8 @@ Job::Job(const Arguments &arguments) {
   Bindings dimensions = parseBindings(arguments, "--shape", /*allowReals=*/false);
   Bindings parameters = parseBindings(arguments, "--param", /*allowReals=*/true);
   parsed = loadProgram(arguments.operand().value());
+  if (std::optional<std::string> views = arguments.value("--views"))
+    parsed = withViews(parsed, *views);
   if (path)
     file = std::make_shared<SafetensorsReader>(*path);
   std::optional<TrainingPrograms> training;
@@ -137,7 +141,7 @@ GradientRequest Job::requestOf(const Arguments &arguments) const {
   return request;
 }
 
-Job::Job(const Job &forward, ParsedProgram program, const Bindings &parameters)
+Job::Job(const Job &forward, ParsedProgram program, Bindings parameters)
     : parsed(std::move(program)), file(forward.file), givesGradients(true) {
   const Signature &earlier = forward.parsed.signature;
   std::map<std::string, TensorView> layouts;
@@ -153,6 +157,9 @@ Job::Job(const Job &forward, ParsedProgram program, const Bindings &parameters)
     inputs.push_back({input.name, layouts.contains(input.name)
                                       ? layouts.at(input.name)
                                       : file->layoutOf(input.name, input.type)});
+  for (const Signature::Symbol &dimension : parsed.signature.dimensions)
+    if (dimension.passed)
+      parameters[dimension.name] = forward.bound.symbols.at(dimension.name);
   bound = bindInputs(parsed.signature, inputs, parameters);
   bound.deterministic = forward.bound.deterministic;
 }
@@ -168,6 +175,9 @@ std::vector<HostTensor> Job::results() const {
   for (const Job *pass : passes())
     std::ranges::copy(pass->outputs().first(pass->outputs().size() - pass->savedOutputs),
                       std::back_inserter(all));
+  for (size_t i = 0; i < inputTensors.size(); ++i)
+    if (parsed.signature.inputs[i].written)
+      all.push_back(inputTensors[i]);
   return all;
 }
 
@@ -223,7 +233,8 @@ HostTensor Job::loadInput(size_t number) {
   if (file)
     file->read(tensor, overflowRule(declared.content));
   else
-    fillRandom(tensor, declared.content, declared.contentLimit.evaluateInteger(bound.symbols));
+    fillRandom(tensor, declared.content, declared.contentLimit.evaluateInteger(bound.symbols),
+               declared.contentTotal.evaluateInteger(bound.symbols));
   return tensor;
 }
 

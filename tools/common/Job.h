@@ -22,7 +22,8 @@ public:
   /// This job, and then its backward if it has one. They share their tensors.
   std::vector<const Job *> passes() const;
   bool isBackward() const { return givesGradients; }
-  /// The outputs of all passes, but for those that are only saved for the backward.
+  /// The outputs of all passes, but for those that are only saved for the backward; and the inputs
+  /// that are written.
   std::vector<HostTensor> results() const;
 
   /// For all passes: reads or generates the inputs, and makes poisoned outputs. Refuses unless the
@@ -43,7 +44,7 @@ public:
 
 private:
   /// The backward of `forward`.
-  Job(const Job &forward, ParsedProgram program, const Bindings &parameters);
+  Job(const Job &forward, ParsedProgram program, Bindings parameters);
 
   GradientRequest requestOf(const Arguments &arguments) const;
   /// Inputs that are among `shared`, by name, are taken from there.

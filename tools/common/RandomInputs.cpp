@@ -67,11 +67,12 @@ template <typename Bits>
 void fillNormalBits(const HostTensor &tensor, double mean, double deviation) {
   constexpr size_t samples = 1 << 14;
   std::vector<Bits> table(samples);
+  ElementType type = tensor.type() == ElementType::U8 ? ElementType::E4M3 : tensor.type();
   Random random(tensor.name(), -1);
   for (size_t i = 0; i < samples; i += 2) {
     double sample = deviation * random.normal();
-    storeElement(&table[i], tensor.type(), mean + sample);
-    storeElement(&table[i + 1], tensor.type(), mean - sample);
+    storeElement(&table[i], type, mean + sample);
+    storeElement(&table[i + 1], type, mean - sample);
   }
   fillEach<Bits>(tensor, [&](Random &random) { return table[random.bits() % samples]; });
 }
@@ -79,6 +80,8 @@ void fillNormalBits(const HostTensor &tensor, double mean, double deviation) {
 void fillNormal(const HostTensor &tensor, double mean, double deviation) {
   if (tensor.type() == ElementType::F32)
     fillNormalBits<uint32_t>(tensor, mean, deviation);
+  else if (byteWidth(tensor.type()) == 1)
+    fillNormalBits<uint8_t>(tensor, mean, deviation);
   else
     fillNormalBits<uint16_t>(tensor, mean, deviation);
 }
@@ -148,13 +151,94 @@ void fillIntegers(const HostTensor &tensor, int64_t least, int64_t most) {
   fillEach<int32_t>(tensor, [&](Random &random) { return least + random.below(most - least + 1); });
 }
 
+/// The first request is the longest, and the third of four or more is empty. A request takes the
+/// same share of every length, so it has no fewer keys than queries.
+int64_t lengthOf(int64_t request, int64_t requests, int64_t longest) {
+  if (request == 2 && requests > 3)
+    return 0;
+  double share = request == 0 ? 1 : 0.25 + 0.75 * Random("lengths", request).uniform();
+  return int64_t(std::ceil(share * double(longest)));
+}
+
+void fillLengths(const HostTensor &tensor, int64_t longest) {
+  for (int64_t i = 0; i < tensor.elements(); ++i)
+    tensor.data<int32_t>()[i] = int32_t(lengthOf(i, tensor.elements(), longest));
+}
+
+void fillOffsets(const HostTensor &tensor, int64_t longest, int64_t rows) {
+  for (int64_t i = 0, end = 0; i < tensor.elements(); ++i) {
+    tensor.data<int32_t>()[i] = int32_t(end);
+    end = std::min(end + lengthOf(i, tensor.elements() - 1, longest), rows);
+  }
+}
+
+/// All pages in a random order, and -1 once they run out.
+void fillPages(const HostTensor &tensor, int64_t pages) {
+  std::vector<int32_t> order(pages);
+  Random random(tensor.name(), 0);
+  for (int64_t i = 0; i < pages; ++i) {
+    order[i] = int32_t(i);
+    std::swap(order[i], order[random.below(i + 1)]);
+  }
+  order.resize(tensor.elements(), -1);
+  std::ranges::copy(order, tensor.data<int32_t>());
+}
+
+/// The largest code is this many deviations.
+constexpr double codeRange = 4;
+
+float scaleFor(Random &random, double largestCode) {
+  return float(codeRange / largestCode * (0.75 + random.uniform() / 2));
+}
+
+/// Each line of the last axis has `codes` codes, then `scales` scales, then bf16.
+void fillRecords(const HostTensor &tensor, int64_t codes, int64_t scales) {
+  fillNormal(tensor, 0, 448 / codeRange);
+  fillRuns<std::byte>(tensor, tensor.shape().back(), [&](Random &random, int64_t, auto line) {
+    int64_t place = codes;
+    for (; place < codes + 4 * scales; place += 4)
+      storeElement(&line[place], ElementType::F32, scaleFor(random, 448));
+    for (; place + 2 <= std::ssize(line); place += 2)
+      storeElement(&line[place], ElementType::BF16, (random.uniform() - 0.5) * 3.5);
+  });
+}
+
+/// False if the content is none of those of views.
+bool fillStorage(const HostTensor &tensor, Signature::Content content, int64_t limit,
+                 int64_t total) {
+  using enum Signature::Content;
+  int64_t indexerRows = tensor.shape().back() / (limit + 4);
+  if (content == Offsets)
+    fillOffsets(tensor, limit, total);
+  else if (content == Lengths)
+    fillLengths(tensor, limit);
+  else if (content == Pages)
+    fillPages(tensor, limit);
+  else if (content == Status)
+    fillIntegers(tensor, 0, 0);
+  else if (content == Scales)
+    fillEach<float>(tensor, [&](Random &random) { return scaleFor(random, double(limit)); });
+  else if (content == LatentRecords)
+    fillRecords(tensor, limit / 128 * 128, limit / 128);
+  else if (content == IndexerRecords)
+    fillRecords(tensor, indexerRows * limit, indexerRows);
+  else if (byteWidth(tensor.type()) == 1 && tensor.type() != ElementType::Bool)
+    fillNormal(tensor, 0, (tensor.type() == ElementType::I8 ? 127 : 448) / codeRange);
+  else
+    return false;
+  return true;
+}
+
 } // namespace
 
-void fillRandom(const HostTensor &tensor, Signature::Content content, int64_t limit) {
+void fillRandom(const HostTensor &tensor, Signature::Content content, int64_t limit,
+                int64_t total) {
   using enum Signature::Content;
   if (tensor.elements() == 0)
     return;
   limit = std::clamp<int64_t>(limit, 0, INT32_MAX);
+  if (fillStorage(tensor, content, limit, total))
+    return;
   if (tensor.type() == ElementType::F32 && (content == RotaryCos || content == RotarySin))
     fillRotary(tensor, content == RotarySin);
   else if (content == NormWeights || content == NormOffsets)
