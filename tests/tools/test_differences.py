@@ -195,3 +195,58 @@ def test_pools(cpu, declared, clauses):
     # No step changes the order.
     apart = np.argsort(x, axis=None).reshape(x.shape) / 64
     assert_gradients(cpu, program, {"x": apart}, ["x"], step=2.0**-9)
+
+
+def test_scores_that_are_returned_pooled_and_read_as_a_table(cpu):
+    program = program_text(
+        """%scores = score %q, %k weights(%w) scale(0.3) activation(%x, %batch, %head, %t, %entry) {
+             %b = read %table[%head, %entry] : f32
+             %sum = arith.addf %x, %b : f32
+             %y = math.tanh %sum : f32
+             yield %y : f32
+           }
+           %pooled = pool mean %scores stride(3)
+           %out, %lse = attend %q, %k, %v score(%x, %batch, %head, %t, %s) {
+             %b = read %scores[%batch, %head, %batch, %s] : f32
+             %y = arith.addf %x, %b : f32
+             yield %y : f32
+           }""",
+        "%w: f32[B, S, H], %table: f32[H, N]",
+    ).replace("lse = %lse", "pooled = %pooled")
+    expected = ["q", "k", "v", "w", "table"]
+    assert_gradients(cpu, program, random_inputs(program, SIZES), expected, ("out", "pooled"))
+
+
+def test_selections_that_are_shared_listed_and_bounded_by_a_result(cpu):
+    body = """%a, %a_lse = attend %q, %k, %v
+              %allowed = mask(%batch, %group, %t, %s) {
+                %total = read %a_lse[%batch, %batch, %group] : f32
+                %visible = arith.cmpf ord, %total, %total : f32
+                yield %visible : i1
+              }
+              %best = top_k %scores k(5) among(%allowed)
+              %unused = top_k %scores k(2)
+              %none = top_k %scores k(0)
+              %list, %counts = list %best
+              %again = indices %list counts(%counts)
+              %near = window(2)
+              %keys = union %again, %near, %none
+              %b, %b_lse = attend %q, %k, %v over(%keys)
+              %c, %c_lse = attend %q, %k, %v over(%best) also(%k, %v over(%best))
+              %out, %lse = merge (%a, %a_lse), (%b, %b_lse), (%c, %c_lse), (%c, %b_lse)"""
+    check(cpu, body, "q k v", "%scores: f32[B, S, G, N]")
+
+
+def test_returned_rows_that_others_read(cpu):
+    """As inputs of the backward, pools would lose their stride."""
+    program = program_text(
+        """%pooled = pool mean %k stride(3)
+           %rotated = rope interleaved %pooled cos(%cos) sin(%sin)
+           %turned = rope interleaved %q cos(%cos) sin(%sin)
+           %past = causal
+           %mixed, %lse = attend %turned, %rotated, %pooled over(%past)
+           %out = gate (%mixed, %lse)""",
+        "%cos: f32[N, 2], %sin: f32[N, 2]",
+    ).replace("lse = %lse", "rotated = %rotated, turned = %turned")
+    upstream = ("out", "rotated", "turned")
+    assert_gradients(cpu, program, random_inputs(program, SIZES), ["q", "k"], upstream)
