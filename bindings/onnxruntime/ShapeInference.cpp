@@ -2,6 +2,8 @@
 
 #include "bindings/onnxruntime/Inputs.h"
 
+#include <atomic>
+
 namespace sparse_attn::ort {
 namespace {
 
@@ -51,6 +53,15 @@ void setOutputShape(const OrtShapeInferContext *context, size_t index, SymbolicS
   check(api().ShapeInferContext_GetInputTypeShape(context, Query, &query));
   check(api().GetTensorElementType(query, &type));
   check(api().SetTensorElementType(info, type));
+  // onnxruntime would take a size with no name for the number -1.
+  static std::atomic<uint64_t> unnamed = 0;
+  std::vector<std::string> newNames(shape.sizes.size());
+  for (size_t axis = 0; axis < shape.sizes.size(); ++axis) {
+    if (shape.sizes[axis] < 0 && *shape.names[axis] == '\0') {
+      newNames[axis] = fmt::format("sparse_attn_unknown_{}", unnamed++);
+      shape.names[axis] = newNames[axis].c_str();
+    }
+  }
   check(api().SetDimensions(info, shape.sizes.data(), shape.sizes.size()));
   check(api().SetSymbolicDimensions(info, shape.names.data(), shape.names.size()));
   succeeds(api().ShapeInferContext_SetOutputTypeShape(context, index, info));

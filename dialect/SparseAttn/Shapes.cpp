@@ -195,6 +195,7 @@ private:
 };
 
 /// The keys of the first op that reads the tensor as its query, perhaps after row-wise ops.
+/// New rows that are appended lie as queries do.
 Value keysMetBy(Value query) {
   Operation *first = nullptr;
   for (SmallVector<Value> pending{query}; !pending.empty();) {
@@ -202,9 +203,11 @@ Value keysMetBy(Value query) {
       Operation *user = use.getOwner();
       if (use.getOperandNumber() != 0)
         continue;
+      auto append = dyn_cast<AppendOp>(user);
+      const bool meetsKeys = append ? !append.getNewTokens() : isa<AttentionOp, ScoreOp>(user);
       if (isa<RmsNormOp, RopeOp>(user))
         pending.push_back(user->getResult(0));
-      else if (isa<AttentionOp, ScoreOp>(user) && (!first || user->isBeforeInBlock(first)))
+      else if (meetsKeys && (!first || user->isBeforeInBlock(first)))
         first = user;
     }
   }

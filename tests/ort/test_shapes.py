@@ -17,6 +17,7 @@ CACHE = ["B", 2, "C", 16]
         ("", ["B", "S", "W"], CACHE, ["B", "S", "W"], CACHE),
         ("packed", ["B", "S", 128], CACHE, ["B", "S", 64], CACHE),
         ("packed", ["B", "S", "W"], CACHE, ["B", "S", None], CACHE),
+        ("", [None, "S", 64], CACHE, [None, "S", 64], CACHE),
         ("packed", ["B", 5, 128], None, ["B", 5, 64], ["B", 2, None, 16]),
         ("packed no_past", ["B", 5, 128], None, ["B", 5, 64], ["B", 2, 5, 16]),
         ("no_past", ["B", "S", "W"], None, ["B", "S", "W"], []),
@@ -27,7 +28,11 @@ def test_shapes(provider, options, query, past, output, present):
     node = random_node(0, "f16", 4, 2, 16, options)
     node = replace(node, declared={"query": query, "past_key": past, "past_value": past})
     session = provider.session(node)
-    assert [found.shape for found in session.get_outputs()] == [output, present, present]
+    shapes = [
+        [None if "unknown" in str(size) else size for size in found.shape]
+        for found in session.get_outputs()
+    ]
+    assert shapes == [output, present, present]
     assert [found.type for found in session.get_outputs()] == ["tensor(float16)"] * 3
     assert [x.shape for x in session.run(None, node.inputs)] == [*node.output_shapes().values()]
 
