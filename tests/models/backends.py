@@ -14,7 +14,10 @@ from benchmarks.selection import require_ascending
 
 BIN = Path(os.environ.get("SPARSE_ATTN_BIN_DIR", Path(__file__).parents[2] / "build/bin"))
 
-load = functools.cache(sparse_attn.load)
+
+@functools.cache
+def load(name, views=""):
+    return load(name).with_views(views) if views else sparse_attn.load(name)
 
 
 @dataclass
@@ -30,11 +33,12 @@ class Backend:
         """Only a GPU is quick enough for the models' real sizes."""
         return real if self.name == "cuda" else small
 
-    def run(self, problem):
+    def run(self, problem, deterministic=False):
         if self.name == "simulator":
-            outputs = self._simulate(problem)
+            outputs = self._simulate(problem, deterministic)
         else:
-            outputs = load(problem.program)(**problem.inputs, **problem.parameters)._asdict()
+            arguments = problem.inputs | problem.parameters | {"deterministic": deterministic}
+            outputs = load(problem.program, problem.views)(**arguments)._asdict()
         if "indices" in outputs:
             require_ascending(outputs["indices"])
         return outputs
@@ -46,7 +50,7 @@ class Backend:
         checks.check(problem, outputs, checks.sample(problem, queries) if queries else rows)
         return outputs
 
-    def _simulate(self, problem):
+    def _simulate(self, problem, deterministic):
         from safetensors.torch import load_file, save_file
 
         source, target = self.folder / "in.safetensors", self.folder / "out.safetensors"
@@ -60,8 +64,13 @@ class Backend:
             target,
         ]
         command += [f"--param={name}={value}" for name, value in problem.parameters.items()]
+        command += ["--views", problem.views] if problem.views else []
+        command += ["--deterministic"] if deterministic else []
         # tests/simulator tries every timing.
         environment = {"SPARSE_ATTN_SIM_TIMING": "random", **os.environ}
         result = subprocess.run(command, env=environment, capture_output=True, text=True)
         assert result.returncode == 0, result.stdout + result.stderr
-        return {name: x.clone() for name, x in load_file(target).items()}
+        outputs = {name: x.clone() for name, x in load_file(target).items()}
+        for written in outputs.keys() & problem.inputs.keys():
+            problem.inputs[written].copy_(outputs.pop(written))
+        return outputs

@@ -60,6 +60,21 @@ def test_benchmark_masks(programs):
     check_strictly([name, "--shape=S=16384,H=32,G=8,D=128"] for name in masks)
 
 
+def test_decode(programs):
+    records = "--views=decode,kv=latent_fp8"
+    fp8 = "queries=ragged,decode,kv=latent_fp8,index_k_cache=indexer_fp8"
+    check_strictly(
+        [
+            ["sparse_mla", "--shape=S=1,N=32768,H=64", records],
+            ["sparse_mla", "--shape=B=128,S=1,N=32768,H=128", records],
+            ["glm5_next", "--shape=B=4,S=2,N=32768", f"--views={fp8}", "--param=index_fp8=1"],
+            ["qwen4_exp", "--shape=B=4,S=1,N=524288", "--views=decode"],
+            ["deepseek_v4_csa", "--shape=S=1,N=32768", "--views=decode"],
+            ["causal", "--shape=B=4,S=2,N=32768,H=32,G=8", "--views=queries=ragged,decode"],
+        ]
+    )
+
+
 def test_latent_attention_keeps_its_cache_hints(programs):
     """The runtime drops the hints if ptxas miscompiles them, which costs speed."""
     sources = check_strictly(
