@@ -137,7 +137,7 @@ private:
       rows = isSelected ? rows - 16 : shrink(rows);
     packRows(choice, problem, rows);
     choice.runs = isSelected ? rows / 16 : 1;
-    choice.tight = hasRegion();
+    choice.tight = knob("X_KTIGHT", hasRegion() || problem.hasLeftover);
     if (choice.keys == 64 &&
         keyBytes(64) + 2 * queryBytes(rows) <= budget / 2 - 4 * reservedBytes &&
         choice.depth <= 192)

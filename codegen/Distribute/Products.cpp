@@ -8,33 +8,53 @@ namespace {
 
 bool inRegisters(Value operand) { return isa<RankedTensorType>(operand.getType()); }
 
-/// A wgmma operand in shared memory, at `offset` bytes. `leading` and `stride` are the distances
-/// that the PTX manual's matrix descriptor names.
-Val descriptor(Thread &t, const Place &place, Val start, Val offset, int64_t leading) {
-  bool swizzled = place.layout == BufferLayout::Swizzled;
-  int64_t stride = swizzled ? 8 * slabBytes : 8 * pieceBytes;
-  Val low = (start >> 4) + ((offset >> 4) + (leading / 16 << 16));
-  return t.compute(t.getI64Type(), "descriptor", {},
-                   {low, t.i32(stride / 16 + (swizzled ? 1 << 30 : 0))});
-}
+/// A wgmma operand in shared memory, of which a warpgroup reads `count` rows or columns from
+/// `first` on. The summed axis runs along the rows if `isDepthMajor`, and else down them.
+class SharedOperand {
+public:
+  SharedOperand(Thread &t, MmaOp op, Value buffer, bool isDepthMajor, Val first, int64_t count)
+      : t(t), place(t.place(buffer)), isDepthMajor(isDepthMajor) {
+    Val offset = isDepthMajor ? first * rowBytes() : first / 64 * place.slab();
+    if (!isDepthMajor && count < 64)
+      offset = offset + first % 64 * 2;
+    start = (place.base + offset) >> 4;
+    // ptxas would hoist each descriptor of a buffer that stays, into vector registers.
+    auto view = buffer.getDefiningOp<ViewOp>();
+    auto loop = op->getParentOfType<scf::ForOp>();
+    auto kind = op->getParentOfType<KernelOp>().getScheduleAttr();
+    if (loop && (getenv("X_FRESH") || (kind && kind.getKind() >= ScheduleKind::GradientTiles)))
+      if (!view || loop.isDefinedOutsideOfLoop(view.getSlot()) || t[view.getSlot()].constant() ||
+          !first.constant())
+        start = t.shuffle(start, t.i32(0));
+  }
 
-/// Rows from `row` on, with the summed axis along them; `step` counts 32 bytes of that axis.
-Val depthMajor(Thread &t, const Place &place, Val row, Val step) {
-  Val piece = step * 2 + place.firstPiece;
-  if (place.layout == BufferLayout::Plain)
-    return descriptor(t, place, place.base + row * pieceBytes, piece * (place.rows * pieceBytes),
-                      place.rows * pieceBytes);
-  return descriptor(t, place, place.base + row * slabBytes,
-                    piece / 8 * place.slab() + piece % 8 * pieceBytes, 0);
-}
+  /// For the rows or columns from `skipped` on, and 32 bytes of the summed axis. `leading` and
+  /// `stride` are the distances that the PTX manual names.
+  Val descriptor(Val skipped, Val step) const {
+    bool swizzled = place.layout == BufferLayout::Swizzled;
+    Val piece = step * 2 + place.firstPiece;
+    Val offset = (skipped / 64 + place.firstPiece / 8) * place.slab() + step * (16 * slabBytes);
+    int64_t leading = place.slab();
+    if (isDepthMajor) {
+      leading = swizzled ? 0 : place.rows * pieceBytes;
+      offset = skipped * rowBytes() +
+               (swizzled ? piece / 8 * place.slab() + piece % 8 * pieceBytes : piece * leading);
+    }
+    int64_t stride = 8 * rowBytes();
+    return t.compute(t.getI64Type(), "descriptor", {},
+                     {start + ((offset >> 4) + (leading / 16 << 16)),
+                      t.i32(stride / 16 + (swizzled ? 1 << 30 : 0))});
+  }
 
-/// `width` columns from `column` on, with the summed axis down the rows.
-Val columnMajor(Thread &t, const Place &place, Val column, int64_t width, Val step) {
-  Val inSlab = width < 64 ? column % 64 * 2 : t.i32(0);
-  return descriptor(t, place,
-                    place.base + (column / 64 + place.firstPiece / 8) * place.slab() + inSlab,
-                    step * (16 * slabBytes), place.slab());
-}
+private:
+  int64_t rowBytes() const { return place.layout == BufferLayout::Plain ? pieceBytes : slabBytes; }
+
+  Thread &t;
+  Place place;
+  bool isDepthMajor;
+  /// In units of 16 bytes.
+  Val start;
+};
 
 /// ptxas fits each instruction into the registers that the block is launched with, of which it
 /// keeps 26 for itself.
@@ -53,7 +73,10 @@ void multiplyAsync(Thread &t, MmaOp op, Val sums) {
   Val row = t.warpgroup % rowGroups * 64;
   Val firstColumn = fragment.columnWarps > 1 ? t.warpgroup / rowGroups * fragment.width : t.i32(0);
   int64_t width = instructionWidth(op, fragment.width);
-  Place b = t.place(op.getB());
+  std::optional<SharedOperand> a;
+  if (!inRegisters(op.getA()))
+    a.emplace(t, op, op.getA(), !op.getTransposedA(), row, 64);
+  SharedOperand b(t, op, op.getB(), op.getTransposed(), firstColumn, width);
 
   // A product that continues the one just before it needs no fence, and must not be pinned.
   Operation *before = op->getPrevNode();
@@ -67,22 +90,13 @@ void multiplyAsync(Thread &t, MmaOp op, Val sums) {
 
   std::vector<std::string> form{typeWord(element), std::to_string(width),
                                 op.getTransposed() ? "false" : "true"};
-  auto left = [&](Val step) -> std::pair<StringRef, Val> {
-    if (inRegisters(op.getA()))
-      return {"wgmma_registers", t.tail(t[op.getA()], step * 4)};
-    if (op.getTransposedA())
-      return {"wgmma_crossed", columnMajor(t, t.place(op.getA()), row, 64, step)};
-    return {"wgmma_shared", depthMajor(t, t.place(op.getA()), row, step)};
-  };
+  StringRef fromShared = op.getTransposedA() ? "wgmma_crossed" : "wgmma_shared";
   t.unrolled(depth * bytesOf(element) / (2 * pieceBytes), [&](Val step) {
     t.unrolled(fragment.width / width, [&](Val part) {
-      Val column = firstColumn + part * width;
-      auto [callee, a] = left(step);
-      t.call(callee, form,
-             {t.tail(sums, part * (width / 2)), a,
-              op.getTransposed() ? depthMajor(t, b, column, step)
-                                 : columnMajor(t, b, column, width, step),
-              op.getAddend() ? t.i1(true) : step > 0});
+      t.call(a ? fromShared : "wgmma_registers", form,
+             {t.tail(sums, part * (width / 2)),
+              a ? a->descriptor(t.i32(0), step) : t.tail(t[op.getA()], step * 4),
+              b.descriptor(part * width, step), op.getAddend() ? t.i1(true) : step > 0});
     });
   });
 }

@@ -38,9 +38,12 @@ public:
       rings[load] = Ring(b, schedule.getQueryStages(), shapeOf(load));
     for (Value tile : g.streamed)
       rings[tile] = Ring(b, schedule.getStages(), shapeOf(tile));
+    int64_t ahead = schedule.getStages() + 1;
     for (MapOp map : columnValues)
-      rings[map.getResult(0)] =
-          Ring(b, schedule.getStages() + 1, {shapeOf(map.getResult(0)).columns, 1, b.getI32Type()});
+      columnBuffers.push_back(
+          b.alloc(ahead, {shapeOf(map.getResult(0)).columns, 1, b.getI32Type()}));
+    if (!columnValues.empty())
+      columnRing = b.make<ChannelOp>(ahead, IntegerAttr(), IntegerAttr(), IntegerAttr());
     if (groups > 1 && !getenv("X_NOTURNS"))
       turns.emplace(b, groups);
 
@@ -97,15 +100,13 @@ private:
             b.make<arith::BitcastOp>(b.getI32Type(), column(map.getBody()->back().getOperand(0))));
       }
     }
-    for (auto [map, own] : llvm::zip_equal(columnValues, words)) {
-      const Ring &ring = rings[map.getResult(0)];
-      Value slot = b.make<AcquireOp>(ring.channel);
+    Value slot = b.make<AcquireOp>(columnRing);
+    for (auto [buffers, own] : llvm::zip_equal(columnBuffers, words))
       for (auto [i, word] : llvm::enumerate(own)) {
         Val column = lane + i * warpSize;
-        b.add<PutWordsOp>(word, b.view(ring.buffers, slot), column, column < columns);
+        b.add<PutWordsOp>(word, b.view(buffers, slot), column, column < columns);
       }
-      b.add<CommitOp>(ring.channel, slot, /*stores=*/true);
-    }
+    b.add<CommitOp>(columnRing, slot, /*stores=*/true);
   }
 
   void receive(Slicer &slicer, Value tile) {
@@ -180,10 +181,12 @@ private:
         });
     };
     for (Operation *op : g.elementwise()) {
-      if (llvm::is_contained(columnValues, dyn_cast<MapOp>(op))) {
+      if (size_t i = llvm::find(columnValues, dyn_cast<MapOp>(op)) - columnValues.begin();
+          i < columnValues.size()) {
+        if (i == 0)
+          slots[columnRing] = b.make<WaitOp>(columnRing);
         Value row = op->getResult(0);
-        slots[row] = b.make<WaitOp>(rings[row].channel);
-        step.bind(row, b.make<GetOp>(row.getType(), b.view(rings[row].buffers, slots[row])));
+        step.bind(row, b.make<GetOp>(row.getType(), b.view(columnBuffers[i], slots[columnRing])));
         continue;
       }
       while (llvm::any_of(ArrayRef(g.products).drop_front(done),
@@ -196,6 +199,10 @@ private:
   }
 
   void accumulate(Slicer &step) {
+    // Otherwise ptxas computes the terms during the turn.
+    if (turns && !g.sums.empty() && !getenv("X_NOFINISH"))
+      b.add<FinishOp>(
+          llvm::map_to_vector(g.sums, [&](MmaOp sum) { return Value(step(sum.getA())); }));
     if (!g.sums.empty())
       inTurn([&] {
         b.comment("Sums");
@@ -205,8 +212,8 @@ private:
                           /*transposed=*/false, /*async=*/true));
         b.add<MmaCommitOp>();
       });
-    for (MapOp map : columnValues)
-      release(map.getResult(0));
+    if (columnRing)
+      b.add<ReleaseOp>(columnRing, slots[columnRing]);
     for (Value sum : g.loop.getYieldedValues())
       step.bind(sum, b.make<MmaWaitOp>(step(sum), 0));
     for (Value tile : g.streamed)
@@ -220,6 +227,8 @@ private:
   int64_t groups;
   /// The maps that make one row from nothing.
   SmallVector<MapOp> columnValues;
+  Values columnBuffers;
+  Value columnRing;
   Tickets tickets;
   std::optional<Turns> turns;
   /// By the tile that they hold.

@@ -114,7 +114,8 @@ private:
 void buildQueryGradient(Builder &b, const GradientProblem &problem, ScheduleAttr schedule) {
   // The items share out the gradient's columns, as a forward kernel's do the output's.
   Problem rows = problem;
-  rows.values = problem.dQuery ? problem.depth : 1;
+  rows.values =
+      problem.dQuery && schedule.getKind() != ScheduleKind::GradientScatter ? problem.depth : 1;
   bool gathers = problem.gathers(schedule);
   std::optional<BlockList> blockList;
   if (!gathers && problem.hasLeftover)

@@ -52,7 +52,8 @@ private:
   KeyItem itemAt(Val batch, Val group, Val tile, Val piece) const;
   /// A candidate is `run * headBlocks + block`. This gives the item's first one, and their end.
   std::pair<Val, Val> candidates(const KeyItem &item) const;
-  Val nothing(Builder &b) const { return b.scalar(queryRuns * headBlocks); }
+  /// A candidate past all queries, also as TMA sees a tensor that has none.
+  Val nothing(Builder &b) const { return b.scalar(max(queryRuns, 1) * headBlocks); }
   QueryRun runOf(const KeyItem &item, Val candidate) const;
   /// The positions of the run's first query, and of the last that exists.
   std::pair<Val, Val> positionsOf(const QueryRun &run) const;
