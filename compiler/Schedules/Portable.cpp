@@ -12,6 +12,10 @@ void awaitCopies(Builder &b) {
   b.add<SyncOp>();
 }
 
+bool isAddressing(Operation *op) {
+  return isa<TensorOp, ScalarOp>(op) || isa<arith::ArithDialect>(op->getDialect());
+}
+
 /// The values arrive under the scores, and the next keys under the product with the values.
 void overlapCopies(Builder &b, AttentionLoop &a, const DenseMap<Operation *, Value> &buffers) {
   auto copy = [&](LoadOp load, Value step) {
@@ -55,14 +59,26 @@ void applyPortable(KernelOp kernel, std::optional<AttentionLoop> prefetched) {
 
   if (prefetched)
     overlapCopies(b, *prefetched, buffers);
+  auto copiesInPlace = [&](Operation *op) {
+    return isa<LoadOp>(op) &&
+           (!prefetched ||
+            !llvm::is_contained({prefetched->queries, prefetched->keys, prefetched->values}, op));
+  };
+  bool joinsLast = false;
   for (LoadOp load : loads) {
     Value buffer = buffers.lookup(load);
-    if (!prefetched ||
-        !llvm::is_contained({prefetched->queries, prefetched->keys, prefetched->values}, load)) {
+    if (copiesInPlace(load)) {
       b.setInsertionPoint(load);
-      b.add<SyncOp>();
+      if (!joinsLast)
+        b.add<SyncOp>();
       Slicer(b, load).copy(load, buffer, Eviction::Normal);
-      awaitCopies(b);
+      // Loads with only addresses between them are in flight together.
+      Operation *next = load->getNextNode();
+      while (next && isAddressing(next))
+        next = next->getNextNode();
+      joinsLast = next && copiesInPlace(next);
+      if (!joinsLast)
+        awaitCopies(b);
     }
     for (OpOperand &use : llvm::make_early_inc_range(load->getUses())) {
       b.setInsertionPoint(use.getOwner());

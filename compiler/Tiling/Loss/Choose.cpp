@@ -34,17 +34,20 @@ bool takesLossKernels(ir::ScoreOp score) {
 Choice chooseForListedScore(ir::ScoreOp score) {
   ScoreProblem problem(score);
   int64_t heads = paddedHeads(problem);
+  int64_t keys = heads >= 64 ? 128 : 64;
+  // 128 registers for each thread.
   return {.heads = heads,
-          .keys = heads >= 64 ? 128 : 64,
+          .keys = keys,
           .depth = std::min(roundUp(problem.depth, 16), widest / (problem.element.isF32() ? 2 : 1)),
-          .stages = 1};
+          .stages = 1,
+          .occupancy = 256 / keys};
 }
 
 Choice chooseForScoreGradient(ir::ScoreGradOp op) {
   ScoreProblem problem(op.score());
   int64_t side = problem.element.isF32() ? 32 : 64;
   int64_t depth = std::min(roundUp(problem.depth, 32), widest);
-  Choice choice{.keys = side, .depth = depth, .values = depth, .stages = 1};
+  Choice choice{.keys = side, .depth = depth, .values = depth, .stages = 1, .occupancy = 3};
   if (gathers(op.getUpstream().getDefiningOp())) {
     choice.heads = std::min(paddedHeads(problem), side);
     // A warp has 16 heads, and can hold a list of 32 keys.

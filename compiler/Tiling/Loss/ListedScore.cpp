@@ -10,20 +10,14 @@ namespace {
 
 using Side = ProductTile::Side;
 
-Val scoreTile(Builder &b, ir::ScoreOp score, const ProductTile &tile, int64_t depth) {
+Val scoreTile(Builder &b, ir::ScoreOp score, const ProductTile &tile) {
+  Val products = tile.multiply();
   Vals queries = tile.along(Side::Queries, [&](Val member) {
     return Values{tile.factor(Side::Queries, member), tile.weight(member)};
   });
   Vals keys = tile.along(Side::Keys, [&](Val member) {
     return Values{tile.factor(Side::Keys, member), tile.entry(member)};
   });
-  Val products;
-  if (tile.isWhole()) {
-    Val left = tile.load(Side::Keys, b.i32(0), depth);
-    products = b.mma(left, tile.load(Side::Queries, b.i32(0), depth), {}, /*transposed=*/true);
-  } else {
-    products = tile.multiplyInPieces();
-  }
   auto activate = [&](Vals index, Vals in) {
     Values arguments{in[0] * in[1] * in[3]};
     arguments.append(tile.regionIndices(index[1], in[4]));
@@ -45,20 +39,22 @@ void buildListedScore(Builder &b, const ScoreOperands &operands, const Slots &sl
     return std::vector<Expr>{operands.problem.batch, queries, operands.problem.groups,
                              ceilDiv(slots.width(), keys)};
   };
-  forEachItem(b, chunk, "scores of a list", keys / warpRows, items, [&](Vals item) {
+  auto body = [&](Vals item) {
     ScoreRow row{item[0], item[1] + b.scalar(chunk.first), item[2]};
     Val firstSlot = item[3] * keys;
     b.when(firstSlot < slots.range(row).second, [&] {
       ProductTile tile(operands, slots, schedule, Side::Keys,
                        {row, row.query + 1, b.i32(0), firstSlot});
-      Val sums = scoreTile(b, operands.score, tile, schedule.getDepth());
+      Val sums = scoreTile(b, operands.score, tile);
       b.map({keys, 1}, sums, [&](Vals index, Vals in) {
         b.write(in[0], scores(b), {item[0], item[1], item[2], firstSlot + index[0]},
                 equal(b.id(Id::Thread) % 4, 0));
         return Values{};
       });
     });
-  });
+  };
+  forEachItem(b, chunk, "scores of a list", keys / warpRows, items, body)
+      .setOccupancy(schedule.getOccupancy());
 }
 
 } // namespace sparse_attn::tile

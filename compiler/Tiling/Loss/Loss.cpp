@@ -128,9 +128,9 @@ void buildGradient(Builder &b, ir::ScoreGradOp op) {
 
 } // namespace
 
-void forEachItem(Builder &b, Chunk &chunk, StringRef title, int64_t warps,
-                 const std::function<std::vector<Expr>(const Expr &)> &items,
-                 Builder::Body<void(Vals)> body) {
+KernelOp forEachItem(Builder &b, Chunk &chunk, StringRef title, int64_t warps,
+                     const std::function<std::vector<Expr>(const Expr &)> &items,
+                     Builder::Body<void(Vals)> body) {
   auto count = [&](const Expr &queries) {
     Expr product = 1;
     for (const Expr &size : items(queries))
@@ -143,6 +143,7 @@ void forEachItem(Builder &b, Chunk &chunk, StringRef title, int64_t warps,
   b.setInsertionPointToStart(kernel.getBody());
   b.work(b.scalar(count(chunk.queries)),
          [&](Val item) { body(unflatten(b, item, items(chunk.queries))); });
+  return kernel;
 }
 
 bool isOfLoss(Operation *op) {

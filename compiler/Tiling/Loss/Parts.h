@@ -7,9 +7,9 @@
 namespace sparse_attn::tile {
 
 /// Adds a kernel with a work item for each index of the shape that `items` gives for a chunk.
-void forEachItem(Builder &b, Chunk &chunk, llvm::StringRef title, int64_t warps,
-                 const std::function<std::vector<Expr>(const Expr &queries)> &items,
-                 Builder::Body<void(Vals)> body);
+KernelOp forEachItem(Builder &b, Chunk &chunk, llvm::StringRef title, int64_t warps,
+                     const std::function<std::vector<Expr>(const Expr &queries)> &items,
+                     Builder::Body<void(Vals)> body);
 
 /// The scores of a list's slots. Those of empty slots are unspecified.
 void buildListedScore(Builder &b, const ScoreOperands &operands, const Slots &slots, Chunk &chunk,

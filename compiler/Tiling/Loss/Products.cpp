@@ -90,7 +90,7 @@ Values ProductTile::regionIndices(Val member, Val entry) const {
   return {place.first.batch, head(member), slots.position(query(member)), entry};
 }
 
-Val ProductTile::load(Side side, Val channel, int64_t width) const {
+Val ProductTile::load(Side side, Val channel, int64_t width, Val list) const {
   auto type = RankedTensorType::get({size(side), width}, operands.problem.element);
   if (side == Side::Queries) {
     Values indices{place.first.batch, place.first.query, head(b.i32(0)), channel};
@@ -103,18 +103,20 @@ Val ProductTile::load(Side side, Val channel, int64_t width) const {
   SmallVector<int64_t> box(indices.size(), 1);
   box[1] = size(side);
   box.back() = width;
-  return b.make<LoadOp>(type, operands.keys(b), indices, box,
-                        slots.gathers() ? entryList() : Val());
+  return b.make<LoadOp>(type, operands.keys(b), indices, box, list ? list : gatherList());
 }
 
-Val ProductTile::multiplyInPieces() const {
+Val ProductTile::multiply() const {
   int64_t depth = schedule.getDepth();
-  auto piece = [&](Val channel, Vals sums) {
-    Val left = load(rows, channel, depth);
-    return Values{b.mma(left, load(columns, channel, depth), sums[0], /*transposed=*/true)};
+  Val list = gatherList();
+  auto piece = [&](Val channel, Val sums) {
+    Val left = load(rows, channel, depth, list);
+    return b.mma(left, load(columns, channel, depth, list), sums, /*transposed=*/true);
   };
+  if (isWhole())
+    return piece(b.i32(0), {});
   return b.loop(b.i32(0), b.i32(operands.problem.depth), b.i32(depth), b.splat(shape(), 0),
-                piece)[0];
+                [&](Val channel, Vals sums) { return Values{piece(channel, sums[0])}; })[0];
 }
 
 } // namespace sparse_attn::tile

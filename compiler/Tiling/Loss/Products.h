@@ -56,16 +56,19 @@ public:
   /// The arguments of an activation after the first.
   Values regionIndices(Val member, Val entry) const;
 
-  Val load(Side side, Val channel, int64_t width) const;
+  /// `list` is the `gatherList`, if that is at hand.
+  Val load(Side side, Val channel, int64_t width, Val list = {}) const;
   /// Whether a row's channels are loaded at once.
   bool isWhole() const { return schedule.getDepth() >= operands.problem.depth; }
-  /// The products of the stored channels, for a tile that is not whole.
-  Val multiplyInPieces() const;
+  /// The products of the stored channels.
+  Val multiply() const;
 
   const Side rows, columns;
   Place place;
 
 private:
+  Val gatherList() const { return slots.gathers() ? entryList() : Val(); }
+
   Builder &b;
   const ScoreOperands &operands;
   const Slots &slots;

@@ -47,7 +47,8 @@ public:
       storeQueries(tile, channel, sums);
     };
     forEachItem(b, chunk, "gradients of a score's queries", schedule.getRows() / warpRows, items,
-                body);
+                body)
+        .setOccupancy(schedule.getOccupancy());
   }
 
   /// An item has some slots, and visits the heads of a span of queries.
@@ -80,8 +81,8 @@ public:
         scatterKeys(whole, channel, sums);
       });
     };
-    forEachItem(b, chunk, "gradients of a score's keys", schedule.getKeys() / warpRows, items,
-                body);
+    forEachItem(b, chunk, "gradients of a score's keys", schedule.getKeys() / warpRows, items, body)
+        .setOccupancy(schedule.getOccupancy());
   }
 
 private:
@@ -179,8 +180,7 @@ private:
   Values step(const ProductTile &tile, Val resident, Val channel, Vals state) {
     bool ofQueries = tile.rows == Side::Queries;
     Val columns = resident ? tile.load(tile.columns, b.i32(0), schedule.getDepth()) : Val();
-    Val products =
-        resident ? b.mma(resident, columns, {}, /*transposed=*/true) : tile.multiplyInPieces();
+    Val products = resident ? b.mma(resident, columns, {}, /*transposed=*/true) : tile.multiply();
     Vals terms = pullBack(tile, products, ofQueries ? equal(channel, 0) : Val());
     if (ofQueries && !op.getDWeights().use_empty())
       state[Weights] =
