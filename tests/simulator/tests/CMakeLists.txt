@@ -74,6 +74,8 @@ simulate(deepseek_v32_indexer_loss deepseek_v32_indexer_loss S=2,N=333,K=150 --p
 simulate(deepseek_v32_indexer_warmup deepseek_v32_indexer_warmup S=3,N=150,H=16)
 simulate(glm5_next_indexer_loss glm5_next_indexer_loss S=2,N=1103,K=283)
 simulate(glm5_next_indexer_warmup glm5_next_indexer_warmup S=3,N=301,H=16 --param index_fp8=1)
+simulate(dynamic_sparse_attention dynamic_sparse_attention B=2,S=3,N=301,K=150)
+simulate(dynamic_sparse_attention_local dynamic_sparse_attention_local B=2,S=3,N=301,K=70)
 simulate(top_k top_k S=9,N=3001 --param k=70)
 simulate(top_p top_p S=9,N=3001 --param k=700 --param p=0.5)
 
