@@ -1,5 +1,6 @@
 #include "codegen/Arguments.h"
 #include "codegen/Codegen.h"
+#include "dialect/Tile/EarlyStart.h"
 
 using namespace mlir;
 
@@ -45,6 +46,7 @@ Plan describeLaunches(ModuleOp module) {
     kernel.tuned = op.getScheduleAttr() && op.getScheduleAttr().getKind() != ScheduleKind::Portable;
     kernel.threads = static_cast<int>(op.getWarps() * warpSize);
     kernel.sharedBytes = static_cast<int>(op.getSharedBytes().value_or(0));
+    kernel.startsEarly = startsEarly(op);
     kernel.blocks = Expr::parse(op.getBlocks());
     kernel.argumentBytes = arguments.bytes();
     kernel.arguments = arguments.arguments();

@@ -130,14 +130,15 @@ private:
     ir::ViewOp view = ir::viewOf(attend.getKey());
     bool converts = view && view.isQuantised();
     int64_t resident =
-        std::min<int64_t>(problem.values, hasRegions() ? 256 : (converts ? 368 : 432));
+        std::min<int64_t>(problem.values, hasRegions() ? 256 : (converts ? 304 : 432));
     Choice choice{.kind = ScheduleKind::GatherPipeline,
                   .heads = 64,
                   .keys = 64,
                   .depth = roundUp(problem.depth, 64),
                   .values = problem.values,
                   .stages = 3,
-                  .resident = resident};
+                  .resident = resident,
+                  .tight = converts && hasRegions()};
     int64_t rest = choice.heads * (choice.depth - resident) * bytesOf(problem.element);
     if (converts ||
         choice.stages * tileBytes(64, choice.values) + 2 * tileBytes(64, 64) + rest > budget)

@@ -96,7 +96,7 @@ public:
                "the GPU refuses the {} bytes of shared memory that kernel {} needs ({})",
                kernel.sharedBytes, kernel.name, cuda::describe(result));
         kernels.push_back({kernel.name, function, static_cast<unsigned>(kernel.threads),
-                           static_cast<unsigned>(kernel.sharedBytes)});
+                           static_cast<unsigned>(kernel.sharedBytes), kernel.startsEarly});
       }
     }
   }
@@ -106,9 +106,13 @@ public:
     const Kernel &kernel = kernels.at(index);
     const ContextScope scope(context);
     void *parameter = const_cast<std::byte *>(arguments.data());
+    static constexpr cuda::LaunchAttribute early{cuda::LaunchAttribute::Id::MayOverlapPrevious,
+                                                 {1}};
+    const cuda::LaunchConfig config{
+        {blocks, 1, 1}, {kernel.threads, 1, 1},      kernel.sharedBytes, stream,
+        &early,         kernel.startsEarly ? 1U : 0U};
     if (const cuda::Result result =
-            driver().launchKernel(kernel.function, blocks, 1, 1, kernel.threads, 1, 1,
-                                  kernel.sharedBytes, stream, &parameter, nullptr))
+            driver().launchKernelEx(&config, kernel.function, &parameter, nullptr))
       cuda::failDuring(("launch kernel " + kernel.name).c_str(), result);
   }
 
@@ -118,6 +122,7 @@ private:
     cuda::Function function;
     unsigned threads;
     unsigned sharedBytes;
+    bool startsEarly;
   };
 
   cuda::Context context;

@@ -36,7 +36,7 @@ Driver load() {
   get("cuModuleLoadData", api.moduleLoadData);
   get("cuModuleGetFunction", api.moduleGetFunction);
   get("cuFuncSetAttribute", api.funcSetAttribute);
-  get("cuLaunchKernel", api.launchKernel);
+  get("cuLaunchKernelEx", api.launchKernelEx);
   get("cuTensorMapEncodeTiled", api.tensorMapEncodeTiled);
   get("cuMemAlloc_v2", api.memAlloc);
   get("cuMemFree_v2", api.memFree);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -29,6 +30,21 @@ enum class MapPromotion : int { Bytes128 = 2 };
 enum class MapFill : int { Zeros = 0 };
 inline constexpr unsigned nonBlockingStream = 1;
 
+struct LaunchAttribute {
+  enum class Id : int { MayOverlapPrevious = 6 };
+  Id id{};
+  alignas(8) std::array<int, 16> value{};
+};
+
+struct LaunchConfig {
+  std::array<unsigned, 3> grid{};
+  std::array<unsigned, 3> block{};
+  unsigned sharedBytes = 0;
+  Stream stream = nullptr;
+  const LaunchAttribute *attributes = nullptr;
+  unsigned attributeCount = 0;
+};
+
 /// Each member is the driver's function of that name, after "cu".
 struct Driver {
   Result (*init)(unsigned flags);
@@ -53,9 +69,7 @@ struct Driver {
   Result (*moduleLoadData)(Module *, const void *image);
   Result (*moduleGetFunction)(Function *, Module, const char *name);
   Result (*funcSetAttribute)(Function, FunctionAttribute, int value);
-  Result (*launchKernel)(Function, unsigned gridX, unsigned gridY, unsigned gridZ, unsigned blockX,
-                         unsigned blockY, unsigned blockZ, unsigned sharedBytes, Stream,
-                         void **parameters, void **extra);
+  Result (*launchKernelEx)(const LaunchConfig *, Function, void **parameters, void **extra);
   Result (*tensorMapEncodeTiled)(void *map, MapElement, uint32_t rank, void *address,
                                  const uint64_t *sizes, const uint64_t *strides,
                                  const uint32_t *box, const uint32_t *steps, MapInterleave,

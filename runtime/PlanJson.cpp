@@ -64,7 +64,7 @@ STORED_FIELDS(Signature::Requirement, condition, message)
 STORED_FIELDS(Plan::Temporary, name, type, shape)
 STORED_FIELDS(Plan::Argument, kind, offset, tensor, axis, value, box, axes, matrix, slidingAxis)
 STORED_FIELDS(Plan::Kernel, name, schedule, tuned, threads, sharedBytes, blocks, argumentBytes,
-              arguments, clears)
+              arguments, clears, startsEarly)
 STORED_FIELDS(Plan::Stage, rounds, kernels)
 STORED_FIELDS(Plan, specialization, guards, temporaries, stages, source, remarks)
 // NOLINTEND

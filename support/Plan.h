@@ -57,6 +57,8 @@ struct Plan {
     std::vector<Argument> arguments;
     /// Temporaries that are set to zero before each launch.
     std::vector<std::string> clears;
+    /// It may start before the kernel before it ends, and then waits for that itself.
+    bool startsEarly = false;
   };
 
   /// Kernels that run in order, `rounds` times over, which bounds the size of their temporaries.

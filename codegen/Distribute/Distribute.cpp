@@ -1,5 +1,6 @@
 #include "codegen/Distribute/Thread.h"
 #include "codegen/Passes.h"
+#include "dialect/Tile/EarlyStart.h"
 
 using namespace mlir;
 
@@ -73,6 +74,16 @@ void distribute(KernelOp kernel) {
   if (kernel.getSharedBytes().value_or(0) > 0)
     t.sharedBase = t.shuffle(t.sharedBase, t.i32(0));
   initialiseChannels(t, kernel);
+  if (startsEarly(kernel)) {
+    t.call("await_previous_kernel", {}, {});
+    // Else ptxas may move a read-only load above the wait.
+    t.call("end_block", {}, t.sharedBase);
+  }
+  Operation *next = kernel->getNextNode();
+  while (next && !isa<KernelOp>(next))
+    next = next->getNextNode();
+  if (startsEarly(next))
+    t.call("release_next_kernel", {}, {});
 
   SmallVector<RoleOp> roles(kernel.getOps<RoleOp>());
   for (Operation &op : *kernel.getBody())

@@ -48,7 +48,9 @@ public:
 
     // Each role takes what it needs, in units of 8, and the gather gets the rest.
     constexpr int64_t accumulators = 160;
-    int64_t scorer = converts ? 152 : 168;
+    int64_t scorer = 168;
+    if (converts)
+      scorer = schedule.getTight() ? 152 : 136;
     int64_t spare = 4 * launchRegisters(4 * warpsPerGroup) - 2 * accumulators - scorer;
     b.role("Accumulators", 2 * warpsPerGroup, accumulators, /*solo=*/false,
            [&] { a.forEachItem(b, [&](Slicer &item) { accumulate(item); }); });

@@ -9,6 +9,8 @@
 #include "compiler/Tiling/Scoring.h"
 #include "compiler/Tiling/Selection/Selection.h"
 #include "compiler/Tiling/Views/Views.h"
+#include "dialect/SparseAttn/KeySplitting.h"
+#include "dialect/Tile/EarlyStart.h"
 
 using namespace mlir;
 
@@ -49,6 +51,22 @@ void tileOp(Builder &b, Operation *op) {
     buildRows(b, op);
 }
 
+/// With few queries, a kernel takes little longer than its launch.
+void overlapLaunches(ir::ProgramOp program) {
+  auto hasFewQueries = [](Operation &op) {
+    return isa<ir::AppendOp>(op) || op.hasAttr(ir::splitKeysAttrName);
+  };
+  if (program.specialization().arch != "sm_90a" || llvm::none_of(program.block(), hasFewQueries) ||
+      getenv("DECODE_NO_EARLY"))
+    return;
+  auto isCleared = [](TensorOp tensor) {
+    return tensor.getCleared() ? WalkResult::interrupt() : WalkResult::advance();
+  };
+  for (auto [number, kernel] : llvm::enumerate(program->getBlock()->getOps<KernelOp>()))
+    if (number > 0 && !kernel.walk(isCleared).wasInterrupted())
+      kernel->setAttr(earlyStartAttrName, UnitAttr::get(program.getContext()));
+}
+
 LogicalResult tileProgram(ir::ProgramOp program) {
   if (!program.getSpecializedAttr())
     return program.emitOpError("must pass sparse-attn-specialize first");
@@ -74,6 +92,7 @@ LogicalResult tileProgram(ir::ProgramOp program) {
     orderSums(program->getParentOfType<ModuleOp>());
   if (failed(spreadOverRequests(program)))
     return failure();
+  overlapLaunches(program);
   program.erase();
   return success();
 }

@@ -89,16 +89,19 @@ int cuModuleGetFunction(Function **function, Context *module, const char *) {
 int cuFuncSetAttribute(Function *function, int which, int value) {
   return which == 8 && value <= 227 * 1024 ? give(&function->maxSharedBytes, value) : InvalidValue;
 }
-int cuLaunchKernel(Function *function, unsigned blocks, unsigned, unsigned, unsigned threads,
-                   unsigned, unsigned, unsigned sharedBytes, void *stream, void **parameters,
-                   void **) {
+struct LaunchConfig {
+  unsigned blocks, gridY, gridZ, threads, blockY, blockZ, sharedBytes;
+  void *stream;
+};
+int cuLaunchKernelEx(const LaunchConfig *config, Function *function, void **parameters, void **) {
   if (function->context != current())
     return BadContext;
-  if (blocks == 0 || threads == 0 || sharedBytes > function->maxSharedBytes || !parameters[0])
+  if (config->blocks == 0 || config->threads == 0 ||
+      config->sharedBytes > function->maxSharedBytes || !parameters[0])
     return InvalidValue;
   ++state.launches;
   state.launchContext = current();
-  state.launchStream = stream;
+  state.launchStream = config->stream;
   return Success;
 }
 int cuTensorMapEncodeTiled(void *map, int, uint32_t rank, uintptr_t address, const uint64_t *sizes,

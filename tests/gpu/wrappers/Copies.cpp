@@ -161,6 +161,16 @@ HOPPER_PROBE(mbarrierRing) {
   CHECK(got == counting<int32_t>(512 * rounds));
 }
 
+HOPPER_PROBE(aKernelThatStartsLateDoesNotWait) {
+  Words got = target.run({.body = R"(
+    await_previous_kernel();
+    release_next_kernel();
+    output(lane, ld_global<4>(in + 4 * lane, true, 0));)",
+                          .input = counting<int32_t>(32),
+                          .output = Words(32)});
+  CHECK(got == counting<int32_t>(32));
+}
+
 HOPPER_PROBE(electsOneLaneEachTime) {
   Words got = target.run({.body = R"(
     const int32_t first = lane_bits(elect_one()), second = lane_bits(elect_one());
