@@ -96,6 +96,18 @@ def test_finite_differences(backend, model, stage):
         assert slope == pytest.approx(float(gradient.norm()), rel=1e-2), name
 
 
+def test_it_trains_the_indexer_alone(backend):
+    if backend.name == "simulator":
+        pytest.skip("has no autograd")
+    model = models.glm5_next(models.Draw(1, 5, 70, backend.device), **models.SMALL["glm5_next"])
+    with torch.enable_grad():
+        model = model.with_inputs(lambda x: x.detach().requires_grad_())
+        problem = losses.stage(model, "loss")
+        load(problem.source)(**problem.inputs, **problem.parameters).loss.mean().backward()
+    reached = [name for name, x in model.inputs.items() if x.grad is not None and x.grad.any()]
+    assert reached == losses.trained(model)
+
+
 @pytest.mark.cuda_only
 @pytest.mark.parametrize(("model", "stage"), STAGES[:4])
 def test_same_bits(backend, model, stage):

@@ -93,7 +93,9 @@ def compare(backend, name, dtype):
 
 def test_no_program_is_left_out():
     listed = {line.split()[0] for line in call("list").stdout.splitlines()}
-    assert listed == {*PROGRAMS, *MODELS, "sparse_mla", "index_scores", "top_k", "top_p"}
+    # tests/models has the losses.
+    others = {name for name in listed if not name.endswith(("_indexer_loss", "_indexer_warmup"))}
+    assert others == {*PROGRAMS, *MODELS, "sparse_mla", "index_scores", "top_k", "top_p"}
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

@@ -86,8 +86,8 @@ private:
 
   Chunk chooseChunk() {
     ScoreProblem problem(scores);
-    int64_t rows = (gradient ? 2 : 1) + compiled(op.run() * op.groupsPerRow());
-    Expr bytes = ceilDiv(slots.width(), 8) * (8 * 4 * rows * problem.groups);
+    Expr rows = op.run() * op.groupsPerRow() + (gradient ? 2 : 1);
+    Expr bytes = ceilDiv(slots.width(), 8) * (rows * problem.groups * 8 * 4);
     if (slots.gathers())
       return chunkFor(scores, problem.queries, problem.batch * bytes, 1);
     int64_t tile = gradient ? spanOf(scheduleOf(gradient)) : 1, rounded = 0;
