@@ -8,6 +8,7 @@ import torch
 
 import sparse_attn
 from benchmarks import reference
+from benchmarks.checks import SELECTING
 from benchmarks.reference import Problem
 
 DEVICE = "cuda"  # conftest.py sets it from --device.
@@ -23,6 +24,18 @@ PARAMETERS = {
 }
 
 load = functools.cache(sparse_attn.load)
+#: Other folders have the programs that score keys or write a cache. The last one here has a user's
+#: own mask, and a score region with a learned bias.
+PROGRAMS = [
+    *(
+        name
+        for name in sparse_attn.programs()
+        if name not in SELECTING
+        and "out" in load(name).outputs
+        and "k_cache" not in load(name).inputs
+    ),
+    "dilated_global_bias",
+]
 
 
 def normal(*shape, dtype="bf16"):

@@ -6,15 +6,10 @@ import pytest
 import torch
 
 from benchmarks import layers
-from problems import LAYOUTS, case, make, usual
+from problems import LAYOUTS, PROGRAMS, case, make, usual
 from training import check, compare, layer, train, upstream_of
 
 sanitize = pytest.mark.sanitize
-# The last has a user's own mask, and a score region with a learned bias.
-PROGRAMS = [
-    *("causal", "sliding_window", "documents", "block_sparse", "prefix_lm", "attention_sinks"),
-    *("alibi", "softcap", "neighborhood_2d", "sparse_gqa", "sparse_mla", "dilated_global_bias"),
-]
 #: One for each way to visit keys.
 KINDS = ["causal", "block_sparse", "sparse_gqa", "sparse_mla"]
 DTYPES = [pytest.param("bf16", marks=sanitize), "f16", "f32"]

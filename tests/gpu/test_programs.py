@@ -3,13 +3,9 @@
 import pytest
 import torch
 
-import sparse_attn
-from benchmarks.checks import SELECTING
-from problems import case, check, make, usual
+from problems import PROGRAMS, case, check, make, usual
 
 sanitize = pytest.mark.sanitize
-# tests/models has the programs that choose their keys.
-PROGRAMS = [*(p for p in sparse_attn.programs() if p not in SELECTING), "dilated_global_bias"]
 
 
 @pytest.mark.parametrize("dtype", [pytest.param("bf16", marks=sanitize), "f16", "f32"])
