@@ -37,7 +37,9 @@ BUILT_IN = {
 
 
 def test_every_attention_program_is_listed():
-    found = {path.stem for path in PROGRAMS.glob("*.mlir") if "out = " in path.read_text()}
+    texts = {path.stem: path.read_text() for path in PROGRAMS.glob("*.mlir")}
+    # A program that appends to a cache has no backward.
+    found = {name for name, text in texts.items() if "out = " in text and "= append" not in text}
     assert found == set(BUILT_IN)
 
 

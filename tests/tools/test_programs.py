@@ -93,7 +93,8 @@ def compare(backend, name, dtype):
 
 def test_no_program_is_left_out():
     listed = {line.split()[0] for line in call("list").stdout.splitlines()}
-    # tests/models has the losses.
+    # tests/models has the losses, and tests/ort the forms of onnxruntime's operator.
+    listed -= {"dynamic_sparse_attention", "dynamic_sparse_attention_local"}
     others = {name for name in listed if not name.endswith(("_indexer_loss", "_indexer_warmup"))}
     assert others == {*PROGRAMS, *MODELS, "sparse_mla", "index_scores", "top_k", "top_p"}
 

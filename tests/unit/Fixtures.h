@@ -47,7 +47,7 @@ inline Signature toySignature() {
 inline Plan toyPlan() {
   using Kind = Plan::Argument::Kind;
   auto number = [](Kind kind, int offset, std::string_view value) {
-    return Plan::Argument{kind, offset, "", 0, Expr::parse(value), {}, {}};
+    return Plan::Argument{kind, offset, "", 0, Expr::parse(value), {}, {}, {}};
   };
   Plan::Kernel attend;
   attend.name = "attend";
@@ -57,10 +57,10 @@ inline Plan toyPlan() {
   attend.sharedBytes = 100000;
   attend.blocks = Expr::parse("S * H");
   attend.argumentBytes = 192;
-  attend.arguments = {{Kind::TensorMap, 0, "k", 0, {}, {64, 1, 64}, {}},
-                      {Kind::Address, 128, "out", 0, {}, {}, {}},
-                      {Kind::Stride, 136, "q", 0, {}, {}, {}},
-                      {Kind::Address, 144, "_list", 0, {}, {}, {}},
+  attend.arguments = {{Kind::TensorMap, 0, "k", 0, {}, {64, 1, 64}, {}, {}},
+                      {Kind::Address, 128, "out", 0, {}, {}, {}, {}},
+                      {Kind::Stride, 136, "q", 0, {}, {}, {}, {}},
+                      {Kind::Address, 144, "_list", 0, {}, {}, {}, {}},
                       number(Kind::Int32, 152, "N"),
                       number(Kind::Float32, 156, "scale"),
                       number(Kind::Int64, 160, "-_sms")};
