@@ -203,7 +203,7 @@ TEST_CASE_METHOD(FakeToolchain, "A failed compile is not remembered", "[cache]")
       throw Failure(ErrorKind::CompileFailed, "first try");
   };
   Jit jit(toolchain);
-  CHECK_THROWS_WITH(compile(jit), "first try");
+  CHECK_THROWS_WITH(compile(jit), says("first try"));
   CHECK_NOTHROW(compile(jit));
 }
 
