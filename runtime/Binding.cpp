@@ -185,9 +185,16 @@ void bindDefaults(const Signature &signature, const std::vector<Symbol> &declare
 }
 
 void bindParameters(const Signature &signature, Bindings given, Bindings &symbols) {
-  for (const Symbol &dimension : signature.dimensions)
-    if (const auto entry = dimension.passed ? given.extract(dimension.name) : Bindings::node_type())
-      symbols[dimension.name] = convert(dimension, entry.mapped(), "parameter");
+  for (const Symbol &dimension : signature.dimensions) {
+    const auto entry = dimension.passed ? given.extract(dimension.name) : Bindings::node_type();
+    if (!entry)
+      continue;
+    const Number value = convert(dimension, entry.mapped(), "parameter");
+    if (const Number known = symbols.try_emplace(dimension.name, value).first->second;
+        known != value)
+      refuse("parameter '{}' must be {}{}, but is {}", dimension.name, toString(known),
+             originOf(signature, dimension.name), toString(value));
+  }
   bindGiven(signature, signature.parameters, given, "parameter", symbols);
 }
 

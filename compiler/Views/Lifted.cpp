@@ -57,7 +57,12 @@ void LiftedViews::add(ir::ProgramOp program, bool reports) const {
   const SmallVector<Value> own(program.block().getArguments());
   for (const Declaration &declaration : declarations) {
     const auto length = declaration.attributes.getAs<ir::ExprAttr>("dimension");
-    if (length ? !edit.declares(length.getValue().str()) : !reports)
+    if (length && !edit.declares(length.getValue().str())) {
+      // Callers give both programs the same parameters.
+      edit.addParameter(length.getValue().str(), 0);
+      continue;
+    }
+    if (!length && !reports)
       continue;
     std::set<std::string> names;
     for (NamedAttribute attribute : declaration.attributes)

@@ -1,6 +1,6 @@
 #include "dialect/SparseAttn/Selections.h"
 
-#include "dialect/SparseAttn/Shapes.h"
+#include "dialect/SparseAttn/Views.h"
 
 using namespace mlir;
 
@@ -100,7 +100,9 @@ Expr maskedTilesBucket(AttentionOp attend, const KeySource &source) {
       causal &= lagsBy(selection->among, 0);
     }
   }
-  if (gathered.constantInteger() == 0)
+  // Only gathers dequantise in a tuned schedule.
+  if (ViewOp view = viewOf(source.key);
+      gathered.constantInteger() == 0 || (view && view.isQuantised()))
     return 0;
 
   const Expr sharing = floorDiv(query[2], groups);

@@ -80,8 +80,10 @@ void SignatureBuilder::checkInputs() {
     }
   }
   for (Signature::Symbol &dimension : signature.dimensions) {
-    dimension.passed = !bound.contains(dimension.name);
-    if (dimension.passed && !(programRequests && programRequests->find(Expr::name(dimension.name))))
+    dimension.passed = programRequests && programRequests->find(Expr::name(dimension.name));
+    if (dimension.passed && bound.contains(dimension.name))
+      dimension.capacity = Expr::name(dimension.name);
+    if (!dimension.passed && !bound.contains(dimension.name))
       error("dimension '" + dimension.name +
             "' must be a whole axis of some input; otherwise make it a parameter");
   }
@@ -193,7 +195,8 @@ bool SignatureBuilder::isDimension(const Expr &size) const {
 
 void SignatureBuilder::addCapacity(const Expr &dimension, const Expr &capacity) {
   for (Signature::Symbol &symbol : signature.dimensions)
-    if (dimension.asName() == symbol.name && !programRequests->namesLength(capacity) &&
+    if (dimension.asName() == symbol.name && symbol.capacity != dimension &&
+        !programRequests->namesLength(capacity) &&
         conditions.insert("room " + symbol.name + capacity.str()).second)
       symbol.capacity = symbol.capacity ? min(*symbol.capacity, capacity) : capacity;
 }

@@ -5,7 +5,10 @@ import struct
 
 import numpy as np
 
+# Its codes, as a type that is not that of U8.
+E4M3 = np.dtype("V1")
 NUMPY_TYPES = {
+    "F8_E4M3": E4M3,
     "F16": np.float16,
     "F32": np.float32,
     "I8": np.int8,
