@@ -60,6 +60,14 @@ def test_types(backend, model, stage, dtype, fp8):
     losses.check(backend, *make(backend, model, stage, dtype, *sizes, index_fp8=fp8))
 
 
+@pytest.mark.sanitize
+@pytest.mark.cuda_only
+@pytest.mark.parametrize(("model", "stage"), STAGES)
+def test_a_few_queries(backend, model, stage):
+    losses.check(backend, *make(backend, model, stage, BF16, None, (2, 5, 2503)))
+
+
+@pytest.mark.sanitize
 def test_keys_that_no_list_names(backend):
     problem, upstream = make(backend, "deepseek_v32", "loss", BF16, (1, 3, 131), (1, 3, 20_011))
     named = torch.isin(torch.arange(problem.keys.shape[1]), problem.inputs["indices"])

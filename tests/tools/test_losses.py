@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 from command_line import Backend, call, refusal
+from differences import assert_gradients, random_inputs
 
 SIZES = {"B": 2, "S": 5, "N": 150, "H": 4, "G": 2, "D": 24, "Hi": 6, "Di": 40, "K": 70, "R": 8}
 INPUTS = {
@@ -86,6 +87,20 @@ def test_a_known_value(backend):
     assert backend.run(program, inputs)["loss"][0].tolist() == pytest.approx([first, 0, 0], 1e-5)
 
 
+def test_finite_differences(cpu):
+    """The scores have two gradients, and the lists repeats and empty slots."""
+    body = f"""%target = score %q, %k groups(H) scale(0.2) {EXP}
+        %scores = score %index_q, %grouped_k weights(%weights) scale(-0.3) {BIASED}
+        %keys = indices %grouped_list
+        %loss = kl_divergence %target, %scores over(%keys)"""
+    program = write(cpu.folder, body, "loss scores").read_text()
+    inputs = random_inputs(program, SIZES | {"N": 11, "K": 7, "Di": 5})
+    for upstream in (["loss"], ["scores"], ["loss", "scores"]):
+        assert_gradients(
+            cpu, program, inputs, ["index_q", "grouped_k", "weights", "bias"], upstream
+        )
+
+
 def test_groups_with_lists_of_their_own(hopper):
     body = f"""%target = score %q, %k groups(H) scale(0.2) {EXP}
         %scores = score %index_q, %grouped_k weights(%weights) scale(-0.1) {BIASED}
@@ -104,14 +119,13 @@ def test_a_union_of_a_list_and_a_window(hopper):
 
 
 def test_documents_and_two_scores_in_fp8(hopper):
-    body = f"""%target = score %q, %kv scale(0.2) fp8(1) {EXP}
+    body = f"""%target = score %q, %kv groups(2) scale(0.2) fp8(1) {EXP}
         %pooled = pool mean %index_k stride(3)
         %scores = score %index_q, %pooled groups(2) scale(0.05) fp8(1)
         %past = causal
         %same = documents %ids
         %keys = intersect %past, %same
         %loss = kl_divergence %target, %scores over(%keys) pool_max"""
-    body = body.replace("%kv scale", "%kv groups(2) scale")
     check(hopper, body, "index_q index_k", S=75, N=200, B=1)
 
 
