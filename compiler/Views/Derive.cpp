@@ -50,9 +50,6 @@ private:
     // Inputs are told apart by the shapes that the ops see.
     const SmallVector<Value> onQueries = queries == keys ? SmallVector<Value>() : along(queries);
     const SmallVector<Value> onKeys = along(keys);
-    if (choices.decode && queries == keys)
-      refuse("decode needs queries and keys with lengths of their own, but both have " +
-             keys.str());
     const auto computed =
         choices.decode ? computedKeysOf(edit.program, keys) : SmallVector<ComputedKeys>();
     for (const auto &[name, format] : choices.formats)

@@ -41,7 +41,9 @@ class Server:
                 # These pools read half of the channels of each of two runs.
                 width = x.shape[-1] // (2 if whole.program == "deepseek_v4_csa" else 1)
                 row = (*x.shape[2:-1], width)
-                self.state[f"{name}_cache"] = self._cache(f"{name}_cache", pool_table, pool_page, row)
+                self.state[f"{name}_cache"] = self._cache(
+                    f"{name}_cache", pool_table, pool_page, row
+                )
         for name, size in ("page", page), ("pool_page", pool_page), ("N", self.longest):
             if name in self.program.parameters:
                 self.parameters[name] = size

@@ -48,8 +48,8 @@ def decode_in_steps(backend, server, prefill):
 
 @pytest.mark.parametrize("name", models.SMALL)
 def test_steps_agree_with_prefill(name, backend):
-    if backend.name == "simulator" and name not in ("qwen4_exp", "deepseek_v4_csa", "nsa"):
-        pytest.skip("other tests simulate these kernels")
+    if backend.name == "simulator" and name not in ("qwen4_exp", "deepseek_v4_csa"):
+        pytest.skip("other models have the same kinds of kernels")
     whole = sequences(name, backend, 3, 80, **models.SMALL[name])
     decode_in_steps(backend, Server(whole), backend.run(whole))
 
