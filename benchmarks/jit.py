@@ -23,7 +23,7 @@ CACHES = ("SPARSE_ATTN_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"
 
 
 def first_call(is_peer: bool, folder: str) -> float:
-    """Seconds until the result is there. Loading a program and building a block mask are left out."""
+    """Seconds until the result. Loading a program and building a block mask are left out."""
     os.environ.update({name: f"{folder}/{name}" for name in CACHES})
     peer = next(peer for peer in TORCH_PEERS if peer.name == "Flex")
     contender = peer if is_peer else Contender("ours", prepare_ours)

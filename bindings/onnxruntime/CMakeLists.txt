@@ -30,4 +30,5 @@ target_link_options(sparse_attn_onnxruntime_objects INTERFACE
 
 add_library(sparse_attn_onnxruntime SHARED)
 target_link_libraries(sparse_attn_onnxruntime PRIVATE sparse_attn_onnxruntime_objects)
-set_target_properties(sparse_attn_onnxruntime PROPERTIES INSTALL_RPATH $ORIGIN)
+set_target_properties(sparse_attn_onnxruntime PROPERTIES
+  INSTALL_RPATH $ORIGIN BUILD_WITH_INSTALL_RPATH ON)

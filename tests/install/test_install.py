@@ -61,7 +61,9 @@ def device(request, prefix, examples):
 def test_library_exports_what_the_header_declares(prefix, library):
     header = (prefix / "include/sparse_attn/sparse_attn.h").read_text()
     declared = re.findall(r"^SPARSE_ATTN_API [^(]*?(\w+)\(", header, re.MULTILINE)
-    assert sorted(output_of("nm", "-D", "--defined-only", "-j", library).split()) == sorted(declared)
+    assert sorted(output_of("nm", "-D", "--defined-only", "-j", library).split()) == sorted(
+        declared
+    )
     needed = set(re.findall(r"NEEDED.*\[(\w+)", output_of("readelf", "-d", library)))
     assert needed <= {"libstdc", "libgcc_s", "libc", "libm", "libz", "ld"}
 

@@ -1,4 +1,4 @@
-"""DynamicSparseAttention in NumPy and f64, from its description, one head of one token at a time."""
+"""DynamicSparseAttention in NumPy and f64, one head of one token at a time."""
 
 import numpy as np
 

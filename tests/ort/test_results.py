@@ -10,7 +10,9 @@ from nodes import TYPES, VECTORS, integers, node_of, random_node, rows_of
 from safetensors.numpy import load_file, save_file
 from sessions import BIN
 
-TOLERANCES = {np.dtype(TYPES[name]): x for name, x in (("bf16", 5e-3), ("f16", 1e-3), ("f32", 1e-5))}
+TOLERANCES = {
+    np.dtype(TYPES[name]): x for name, x in (("bf16", 5e-3), ("f16", 1e-3), ("f32", 1e-5))
+}
 CASES = {
     "few-plain": ("f16", 4, 2, 64, "", {}),
     "few-qsa": ("bf16", 6, 2, 64, "packed norm half_split", {}),
@@ -142,7 +144,9 @@ def test_built_in_program_is_the_operator(program, options, tmp_path):
     by_row = {"k_cache": "past_key", "v_cache": "past_value", "auxiliary_k": "auxiliary_key"}
     renamed = {"cos": "cos_cache", "sin": "sin_cache", "sinks": "head_sink"}
     renamed |= {"q_norm": "q_norm_weight", "k_norm": "k_norm_weight", "seqlens_k": "seqlens_k"}
-    inputs = dict(zip("qkv", (x.astype("f") for x in operator_model.split_heads(node)), strict=True))
+    inputs = dict(
+        zip("qkv", (x.astype("f") for x in operator_model.split_heads(node)), strict=True)
+    )
     inputs |= {new: given[old].swapaxes(1, 2) for new, old in by_row.items() if old in given}
     inputs |= {new: given[old] for new, old in renamed.items() if old in given}
     inputs["indices"] = given["selected_indices"].reshape(3, 5, -1)
