@@ -68,9 +68,7 @@ add_custom_command(OUTPUT ${package}/builtin.pyi DEPENDS sparse_attn_python writ
 add_custom_target(sparse_attn_python_stubs ALL DEPENDS ${package}/builtin.pyi)
 
 if(SKBUILD)
-  # A wheel holds no links. From this one folder, the library finds NVRTC's wheel beside it.
-  set_property(TARGET sparse_attn PROPERTY VERSION)
-  set_property(TARGET sparse_attn PROPERTY SOVERSION)
+  # From this one folder, the library and the tools find NVRTC's wheel beside it.
   install(TARGETS sparse_attn sparse_attn_python sparse-attn sparse-attn-opt
           DESTINATION sparse_attn COMPONENT python)
   install(FILES ${package}/builtin.pyi DESTINATION sparse_attn COMPONENT python)

@@ -207,6 +207,7 @@ def test_built_in_functions_have_signatures_and_stubs():
         (lambda: mask(lambda b, h, i, j: IDS[b, j] > 0), r"sparse_attn.patterns.table\(\)"),
         (lambda: attention(q, k, v, "causal"), "'pattern' must be a Pattern, got str"),
         (lambda: attention(q, k, v, scale="1"), "'scale' must be a number"),
+        (lambda: causal().bind(q, k, v, scale="1) //"), "'scale' must be a number"),
         (lambda: attention(q, k, v, patterns.documents(IDS[:, 1:])), "axis 1 of input 'ids'"),
         (lambda: attention(q, k, v, patterns.documents(IDS << 32)), "exceeds 32 bits"),
         (lambda: attention(q, k, v, top_k(2, among=top_k(4))), "not valid.*among"),

@@ -173,6 +173,40 @@ def test_inductor_writes_given_outputs(device, compiled):
     assert_close((out, lse), dense_window(q, k, v, 5), **CLOSE)
 
 
+@pytest.mark.parametrize("backend", [None, "inductor"])
+@torch.no_grad()
+def test_a_cache_is_written_in_place(device, compiled, backend):
+    program = builtin.sliding_window.with_views("keys=paged,append")
+    q, k, v = qkv(device, 8)
+    pages = torch.tensor([[3, 0], [1, 2]], dtype=torch.int32, device=device)
+    k_cache, v_cache = (x.new_zeros(4, 4, *x.shape[2:]) for x in (k, v))
+
+    def extend(q, new_k, new_v, lengths):
+        storage = {"k": k_cache, "v": v_cache, "page_table": pages, "key_lengths": lengths}
+        return program(q, new_k=new_k, new_v=new_v, window=5, **storage).out
+
+    run = compiled(extend, backend) if backend else extend
+    parts = [
+        run(*(x[:, end - 4 : end] for x in (q, k, v)), pages.new_full((2,), end)) for end in (4, 8)
+    ]
+    assert_close(torch.cat(parts, 1), dense_window(q, k, v, 5)[0], **CLOSE)
+    assert torch.equal(k_cache[pages].flatten(1, 2), k)
+    assert k_cache._version > 0
+
+
+def test_ragged_batches_have_gradients(device, compiled):
+    program = builtin.sliding_window.with_views("queries=ragged,keys=ragged")
+    inputs = qkv(device)
+    offsets = torch.tensor([0, 21, 42], dtype=torch.int32, device=device)
+
+    def packed(*inputs):
+        rows = (x.flatten(0, 1) for x in inputs)
+        return program(*rows, offsets, offsets, window=5).out.unflatten(0, (2, 21)).square()
+
+    for function in packed, compiled(packed):
+        assert_close(step(function, inputs), step(layer, inputs), **CLOSE)
+
+
 def test_export_and_copy(device):
     class Layer(torch.nn.Module):
         def __init__(self):

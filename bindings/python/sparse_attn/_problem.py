@@ -72,13 +72,11 @@ class Problem:
 
     __module__ = "sparse_attn"
 
-    def __init__(self, program: "Program", arguments: Arguments) -> None:
+    def __init__(self, program: "Program", arguments: Arguments, ir: str | None = None) -> None:
+        """`ir` is the same program, with the call's numbers as its defaults."""
         self._program = program
         self._arguments = arguments
-
-    @property
-    def ir(self) -> str:
-        return self._program.ir
+        self.ir = ir or program.ir
 
     def cuda(self, arch: str | None = None) -> str:
         """The kernels for contiguous tensors. `arch` is by default the GPU's, or else "sm_90a"."""
@@ -123,7 +121,7 @@ class Problem:
 
     def _run_tool(self, folder: Path, words: list[str], with_data: bool) -> str:
         _, parameters, _, deterministic = self._arguments
-        (folder / "program.mlir").write_text(self.ir, encoding="utf-8")
+        (folder / "program.mlir").write_text(self._program.ir, encoding="utf-8")
         self._write_inputs(folder / "inputs.safetensors", with_data)
         command = [str(tool("sparse-attn")), *words, "program.mlir", "--inputs=inputs.safetensors"]
         for name, value in zip(self._program.parameters, parameters, strict=True):

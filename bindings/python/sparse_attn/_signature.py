@@ -83,10 +83,12 @@ class Symbols:
                     f"[{', '.join(info.shape)}], but has rank {len(shape)}"
                 )
             axes += zip(info.shape, shape or (), strict=False)
-        for dimension in signature.dimensions:
-            for extra, form in (0, dimension.name), (1, f"{dimension.name} + 1"):
-                for size in (size for expression, size in axes if expression == form):
-                    self.given.setdefault(dimension.name, size - extra)
+        # A bare name binds a dimension, or else an axis such as "B + 1" does.
+        dimensions = [dimension.name for dimension in signature.dimensions]
+        for expression, size in sorted(axes, key=lambda axis: "+" in axis[0]):
+            name, plus, extra = expression.partition(" + ")
+            if name in dimensions and (not plus or extra.isdigit()):
+                self.given.setdefault(name, size - int(extra or 0))
 
     def shape(self, info: TensorInfo) -> list[Any]:
         try:

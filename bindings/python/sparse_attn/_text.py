@@ -3,6 +3,8 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
+from sparse_attn._error import Error
+
 
 class ProgramText:
     """A program that is being written. Its names and messages are never a user's text."""
@@ -47,6 +49,9 @@ class ProgramText:
         parameters = []
         for place, (declared, default) in enumerate(self._parameters):
             if place < len(values) and (value := values[place]) is not None:
+                if not hasattr(value, "__float__"):
+                    symbol = declared.partition(":")[0]
+                    raise Error(f"'{symbol}' must be a number, got {type(value).__name__}")
                 default = _number(value, real=declared.endswith("real"))
             parameters.append(f"{declared} = {default}" if default else declared)
         body = [

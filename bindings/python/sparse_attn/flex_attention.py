@@ -151,8 +151,8 @@ def flex_attention(
     `kernel_options` tune PyTorch's kernels, and are ignored.
     """
     for name, tensor in ("query", query), ("key", key), ("value", value):
-        if not isinstance(tensor, torch.Tensor) or tensor.ndim != 4:
-            raise Error(f"'{name}' must be a torch.Tensor [B, H, length, D]")
+        if not isinstance(tensor, torch.Tensor) or tensor.ndim != 4 or tensor.is_nested:
+            raise Error(f"'{name}' must be a dense torch.Tensor [B, H, length, D]")
     if not enable_gqa and query.shape[1] != key.shape[1]:
         heads = f"{query.shape[1]} and {key.shape[1]}"
         raise Error(f"'query' and 'key' have {heads} heads, which needs enable_gqa=True")

@@ -111,13 +111,24 @@ class Pattern(_Node):
         problem = _preview.problem_of(self.ir, self._tensors, queries, keys, batch, head)
         return problem.draw(batch, head)
 
-    def bind(self, q: Any, k: Any, v: Any, **options: Any) -> Problem:
-        """The call `attention(q, k, v, self, **options)`, to print or draw."""
-        deterministic = options.pop("deterministic", None)
-        fields, inputs, numbers = _arrange(q, k, v, self, **options)
-        program = _emitting.parse(_emitting.write(self._form, _emitting.Options(*fields), numbers))
+    def bind(
+        self,
+        q: Any,
+        k: Any,
+        v: Any,
+        *,
+        score_mod: ScoreFunction | None = None,
+        scale: float | None = None,
+        sinks: Any = None,
+        value_dim: int | None = None,
+        deterministic: bool | None = None,
+    ) -> Problem:
+        """That call of `attention`, to print, draw or prepare."""
+        fields, inputs, numbers = _arrange(q, k, v, self, score_mod, scale, sinks, value_dim)
+        program = _emitting.program_for(self._form, fields)
         arguments: Arguments = _converted(program, inputs), numbers, None, deterministic
-        return Problem(program, arguments)
+        ir = _emitting.write(self._form, _emitting.Options(*fields), numbers)
+        return Problem(program, arguments, ir)
 
     def _repr_png_(self) -> bytes:
         return self.draw().png
