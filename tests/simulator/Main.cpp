@@ -33,7 +33,9 @@ std::shared_ptr<Device> makeDevice(const std::string &arch) {
   options.checkRaces = numberFrom("SPARSE_ATTN_SIM_RACES", 1, 0, 1);
 
   std::string name = environmentVariable("SPARSE_ATTN_SIM_TIMING");
-  if (name.empty() || name == "all")
+  // Only `deterministic` promises sums that do not depend on their order.
+  options.widensSums = name.empty() || name == "all";
+  if (options.widensSums)
     return std::make_shared<AllTimings>(options);
   for (Timing timing : {Timing::Early, Timing::Late, Timing::Random})
     if (name == nameOf(timing)) {

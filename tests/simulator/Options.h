@@ -22,6 +22,9 @@ struct Options {
   uint64_t seed = 0;
   /// Whether shared-memory accesses that nothing orders are a fault, whatever their outcome.
   bool checkRaces = true;
+  /// Whether atomic sums of floats are kept so wide that their order does not show, and land when
+  /// the launch ends.
+  bool widensSums = false;
 };
 
 } // namespace sparse_attn::simulator

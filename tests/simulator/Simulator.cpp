@@ -92,6 +92,7 @@ public:
               error.what(), library.sourceFile().string(), nameOf(options.timing), options.seed);
       }
     }
+    block.finish();
   }
 
 private:

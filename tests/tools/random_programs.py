@@ -333,7 +333,6 @@ class Program:
         numbers = np.random.default_rng(self.rng.getrandbits(32))
         rows = inputs[self.query[1:]].shape[:3]
         gradients = {"d_out": normal(numbers, (*rows, self.values), {})}
-        # With one key and nothing on its log-sum-exp, the gradient of a score is only rounding.
         if "lse = %" in self.text:
             gradients["d_lse"] = normal_f32(numbers, rows, {})
         return gradients

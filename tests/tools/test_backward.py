@@ -150,6 +150,15 @@ def test_later_tokens_get_nothing_from_earlier_queries(backend):
         assert not results[name][:, 100:].any()
 
 
+def test_the_check_knows_a_gradient_that_is_only_rounding(backend):
+    """Each list names the one key many times, so no score matters."""
+    inputs = with_upstream(random_qkv(B=1, S=4, N=1, H=1, G=1, Dv=8))
+    inputs["v"] = inputs["v"] / 3
+    inputs["indices"] = -np.triu(np.ones((1, 4, 31), np.int32), 21)
+    train(backend, "sparse_gqa", inputs, "f32", options=["--check"])
+    assert "check d_q: absolute L2" in backend.last_output
+
+
 def test_an_infinite_sink_takes_all(cpu):
     inputs = counting(2, 3) | {"sinks": np.array([np.inf], np.float32)}
     results = train(cpu, "attention_sinks", inputs | {"d_lse": np.ones((1, 2, 1), np.float32)})

@@ -108,6 +108,22 @@ std::set<size_t> unaffordableOutputs(const Job &job) {
   return numbers;
 }
 
+/// What rounding the forward's results to f32 leaves in an element of a gradient that should be 0,
+/// as that of the scores is for a query with one key.
+double noiseOfGradients(const Job &job) {
+  double largest = 0;
+  for (const HostTensor &input : job.inputs()) {
+    if (!job.isBackward() || !input.name().starts_with(gradientName("")))
+      continue;
+    const int64_t step = input.elements() / 1024 + 1;
+    for (int64_t i = 0; i < input.elements(); i += step)
+      largest = std::max(largest,
+                         std::abs(loadElement(input.data<std::byte>() + i * byteWidth(input.type()),
+                                              input.type())));
+  }
+  return std::isfinite(largest) ? 0x1p-20 * largest : 0;
+}
+
 class Checker {
 public:
   explicit Checker(const Job &job)
@@ -189,9 +205,10 @@ private:
     // A program of f32 scores alone has no float type of its own.
     const std::vector<Signature::Tensor> &inputs = job.program().signature.inputs;
     bool hasFloats = std::ranges::any_of(inputs, [](auto &input) { return !input.type; });
-    const auto measure = role == Role::LogSumExp ? compareLogSumExp : compareValues;
-    return (job.isBackward() ? compareGradients : measure)(
-        actual, expected, hasFloats ? job.problem().floatType : ElementType::F32);
+    const ElementType type = hasFloats ? job.problem().floatType : ElementType::F32;
+    if (job.isBackward())
+      return compareGradients(actual, expected, type, noiseOfGradients(job));
+    return (role == Role::LogSumExp ? compareLogSumExp : compareValues)(actual, expected, type);
   }
 
   static Comparison withFindings(Comparison form, const Reference::ListFindings &findings) {

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
+#include <vector>
 
 namespace sparse_attn::tools {
 namespace {
@@ -60,8 +62,15 @@ Comparison compareValues(std::span<const double> actual, std::span<const double>
 }
 
 Comparison compareGradients(std::span<const double> actual, std::span<const double> reference,
-                            ElementType floatType) {
-  return compareWhole(actual, reference, 2 * valueTolerance(floatType));
+                            ElementType floatType, double noise) {
+  auto isNoise = [&](std::span<const double> values) {
+    return std::inner_product(values.begin(), values.end(), values.begin(), 0.0) <
+           noise * noise * double(values.size());
+  };
+  const double bound = 2 * valueTolerance(floatType);
+  if (isNoise(reference) && isNoise(actual))
+    return compareWhole(actual, std::vector<double>(actual.size()), bound);
+  return compareWhole(actual, reference, bound);
 }
 
 Comparison compareLogSumExp(std::span<const double> actual, std::span<const double> reference,

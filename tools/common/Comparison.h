@@ -21,9 +21,10 @@ struct Comparison {
 Comparison compareValues(std::span<const double> actual, std::span<const double> reference,
                          ElementType floatType);
 
-/// The same, with twice the bound.
+/// The same, with twice the bound. The reference counts as 0 if on both sides the root mean square
+/// is below `noise`.
 Comparison compareGradients(std::span<const double> actual, std::span<const double> reference,
-                            ElementType floatType);
+                            ElementType floatType, double noise);
 
 /// Takes the largest error of an element.
 Comparison compareLogSumExp(std::span<const double> actual, std::span<const double> reference,

@@ -7,8 +7,9 @@
 namespace sparse_attn::simulator {
 
 Block::Block(const LaunchShape &shape, const Options &options, const GlobalMemory &global)
-    : shape(shape), global(global), shared(shape.sharedBytes, options.checkRaces),
-      threads(shape.threads), warps(shape.threads / warpSize),
+    : shape(shape), global(global), widensSums(options.widensSums),
+      shared(shape.sharedBytes, options.checkRaces), threads(shape.threads),
+      warps(shape.threads / warpSize),
       scheduler(shape.threads, options.timing, options.seed, line) {}
 
 void Block::run(int blockId, const std::function<void()> &kernel) {

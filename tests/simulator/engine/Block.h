@@ -8,6 +8,7 @@
 
 #include <deque>
 #include <map>
+#include <unordered_map>
 
 namespace sparse_attn::simulator {
 
@@ -27,6 +28,8 @@ public:
 
   /// Throws Failure, after which no other block can run.
   void run(int id, const std::function<void()> &kernel);
+  /// After the last block.
+  void finish();
 
   int threadId() override { return scheduler.thread(); }
   int blockId() override { return id; }
@@ -54,6 +57,7 @@ public:
   void loadGlobal(void *to, long long address, int bytes) override;
   void storeGlobal(long long address, const void *from, int bytes) override;
   int atomicAdd(long long address, int value) override;
+  void addFloats(long long address, const float *terms, int count) override;
   void loadShared(void *to, int address, int bytes) override;
   void storeShared(int address, const void *from, int bytes) override;
   int addShared(int address, int value) override;
@@ -147,6 +151,9 @@ private:
 
   LaunchShape shape;
   const GlobalMemory &global;
+  bool widensSums;
+  /// What has been added to each float, if so.
+  std::unordered_map<float *, long double> wideSums;
   SharedMemory shared;
   int id = 0;
   int electedLane = 0;

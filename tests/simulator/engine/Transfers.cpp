@@ -27,6 +27,22 @@ int Block::atomicAdd(long long address, int value) {
   return fetchAndAdd(global.check("atomic_add", address, 4, 4), value);
 }
 
+void Block::addFloats(long long address, const float *terms, int count) {
+  const size_t bytes = count * sizeof(float);
+  auto *sums = reinterpret_cast<float *>(global.check("red_global", address, bytes, bytes));
+  for (int i = 0; i < count; ++i) {
+    if (widensSums)
+      wideSums[sums + i] += terms[i];
+    else
+      sums[i] += terms[i];
+  }
+}
+
+void Block::finish() {
+  for (auto [sum, terms] : wideSums)
+    *sum = static_cast<float>(*sum + terms);
+}
+
 std::byte *Block::touch(Access::Kind kind, int address, int bytes) {
   const Knowledge &known = warp().known;
   return shared.touch(address, bytes,

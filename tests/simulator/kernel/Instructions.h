@@ -52,6 +52,7 @@ public:
   virtual void loadGlobal(void *to, long long address, int bytes) = 0;
   virtual void storeGlobal(long long address, const void *from, int bytes) = 0;
   virtual int atomicAdd(long long address, int value) = 0;
+  virtual void addFloats(long long address, const float *terms, int count) = 0;
   virtual void loadShared(void *to, int address, int bytes) = 0;
   virtual void storeShared(int address, const void *from, int bytes) = 0;
   virtual int addShared(int address, int value) = 0;

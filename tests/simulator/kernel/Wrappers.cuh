@@ -144,23 +144,16 @@ DEVICE void st_global_words(int64_t address, bool ok, const int32_t *words, HERE
 DEVICE int32_t atomic_add(int64_t address, int32_t value, HERE) {
   return sim::at(line).atomicAdd(address, value);
 }
-// The simulator runs one thread at a time.
-template <int Count>
-DEVICE void addFloats(int64_t address, const float (&terms)[Count], sim::Line line) {
-  float sums[Count];
-  sim::at(line).loadGlobal(sums, address, 4 * Count);
-  for (int i = 0; i < Count; ++i)
-    sums[i] += terms[i];
-  sim::at(line).storeGlobal(address, sums, 4 * Count);
-}
 DEVICE void red_global(int64_t address, bool ok, float value, HERE) {
   if (ok)
-    addFloats(address, {value}, line);
+    sim::at(line).addFloats(address, &value, 1);
 }
 DEVICE void red_global_quad(int64_t address, bool ok, float a, float b, float c, float d, HERE) {
+  const float terms[] = {a, b, c, d};
   if (ok)
-    addFloats(address, {a, b, c, d}, line);
+    sim::at(line).addFloats(address, terms, 4);
 }
+// The simulator runs one thread at a time.
 DEVICE void red_global_max(int64_t address, bool ok, int32_t value, HERE) {
   if (!ok)
     return;

@@ -108,6 +108,9 @@ simulate_backward(nsa S=21,N=401,H=16 --param blocks=4 --param window=100)
 simulate_backward(moba S=150,N=333,H=2 --param block=64)
 simulate_backward(top_p_attention S=9,N=333,H=8 --param p=0.8)
 
+# All timings agree, although blocks add to the gradients of keys in any order.
+simulate(sparse_gqa-backward-f32 sparse_gqa S=9,N=20,H=2,D=16,K=15 --dtype f32 --backward)
+
 # A program with no line above gets its default sizes.
 file(GLOB programs CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/programs/*.mlir)
 foreach(path IN LISTS programs)
