@@ -162,6 +162,12 @@ def test_merges(cpu, upstream):
     )
 
 
+def test_rotation_by_position_ids(cpu):
+    body = """%turned = rope half_split %q cos(%cos) sin(%sin) positions(%positions)
+              %out, %lse = attend %turned, %k, %v"""
+    check(cpu, body, "q k v", "%positions: i32[B, S], %cos: f32[15, 2], %sin: f32[15, 2]")
+
+
 def test_rows_before_between_and_after_attends(cpu):
     """Rotations keep their positions, whether their rows are queries, keys or pools."""
     body = """%q1 = rms_norm %q weight(1 + %weight) eps(0.01)

@@ -81,6 +81,19 @@ def test_inverse_rotation_with_offsets(backend, kind):
     expect(backend, inputs, body, expected)
 
 
+def test_rows_outside_the_tables_stay_as_they_are(backend):
+    cos, sin = dense.rotary_tables(6, 8)
+    ids = np.array([[5, -1, 0, 6, 3, 3, 2**31 - 1, 1]], np.int32)
+    inputs = normal("bf16", x=(1, 8, 3, 32)) | {"cos": cos, "sin": sin, "ids": ids}
+    body = """%a = rope half_split %x cos(%cos) sin(%sin) positions(%ids)
+              %y = rope half_split %a cos(%cos) sin(%sin) lenient"""
+    expected = inputs["x"]
+    for positions in ids[0], np.arange(8):
+        inside = np.where((positions >= 0) & (positions < 6), positions, 0)
+        expected = dense.rope(expected, cos, sin, inside, False, 0)
+    expect(backend, inputs, body, expected)
+
+
 def test_gates_for_heads_and_for_channels(backend):
     shape = (2, 5, 3, 16)
     inputs = normal("bf16", a=shape, b=shape, ga=shape) | normal_f32(gb=shape[:3])

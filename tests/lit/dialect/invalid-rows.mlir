@@ -161,9 +161,25 @@ sparse_attn.program @p version 1 inputs(%k: float[1, 8, 16], %x: f32[16]) {
 
 // -----
 
-sparse_attn.program @p version 1 inputs(%k: float[1, 8, 16], %c: f32[8, 4], %x: float[8, 4]) {
-  // expected-error @below {{cos must be f32[positions, pairs], but x is float[8, 4]}}
+sparse_attn.program @p version 1 inputs(%k: float[1, 8, 16], %c: f32[8, 4], %x: i32[8, 4]) {
+  // expected-error @below {{float[positions, pairs], but x is i32[8, 4]}}
   %y = rope interleaved %k cos(%x) sin(%c)
+  return out = %y
+}
+
+// -----
+
+sparse_attn.program @p version 1 inputs(%k: float[1, 8, 16], %c: f32[8, 4], %x: i64[1, 7]) {
+  // expected-error @below {{the length of x (7) must equal that of k (8)}}
+  %y = rope interleaved %k cos(%c) sin(%c) positions(%x)
+  return out = %y
+}
+
+// -----
+
+sparse_attn.program @p version 1 inputs(%k: float[1, 8, 16], %c: f32[8, 4], %x: i32[1, 8]) {
+  // expected-error @below {{takes positions or an offset, but not both}}
+  %y = rope interleaved %k cos(%c) sin(%c) positions(%x) offset(1)
   return out = %y
 }
 
