@@ -1,6 +1,7 @@
 #include "compiler/Interpreter/Losses.h"
 
 #include "compiler/Interpreter/Gradients.h"
+#include "compiler/Interpreter/Requests.h"
 #include "compiler/Interpreter/Rounding.h"
 #include "compiler/Interpreter/ScalarRegion.h"
 #include "compiler/Interpreter/Softmax.h"
@@ -30,12 +31,14 @@ public:
   };
 
   ScoreTerms(ir::ScoreOp op, Environment &environment)
-      : queries(environment.whole(op.getQuery())), keys(environment.complete(op.getKey())),
-        depth(queries.size(3)), groups(environment.integer(ir::layoutOfScores(op).groups)),
+      : fp8(environment.integer(op.getFp8().value_or(0)) != 0),
+        codes(fp8 && environment.request() ? environment.request()->codes(op.getKey()) : nullptr),
+        queries(environment.whole(op.getQuery())),
+        keys(codes ? *codes : environment.complete(op.getKey())), depth(queries.size(3)),
+        groups(environment.integer(ir::layoutOfScores(op).groups)),
         keyGroups(keys.rank() == 4 ? keys.size(2) : 1),
         scale(environment.real(op.getScale().value_or(1))),
-        firstPosition(environment.integer(ir::tokensOf(op)) - queries.size(1)),
-        fp8(environment.integer(op.getFp8().value_or(0)) != 0) {
+        firstPosition(environment.integer(ir::tokensOf(op)) - queries.size(1)) {
     if (op.getWeights())
       weights = &environment.whole(op.getWeights());
     if (!op.getActivation().empty())
@@ -78,6 +81,9 @@ public:
 
   int64_t keyGroupOf(int64_t group) const { return group / (groups / keyGroups); }
 
+  const bool fp8;
+  /// Set if the keys are stored as FP8 scoring would round them.
+  const Tensor *const codes;
   const Tensor &queries, &keys;
   const int64_t depth, groups, keyGroups;
   const double scale;
@@ -90,14 +96,13 @@ private:
   void read(const Tensor &tensor, int64_t batch, int64_t row, int64_t head,
             std::span<double> line) const {
     tensor.readKey(batch, row, head, line);
-    if (fp8)
+    if (fp8 && &tensor != codes)
       roundLineToFp8(line, {});
   }
 
   const Tensor *weights = nullptr;
   std::optional<ScalarRegion> activation;
   int64_t firstPosition;
-  bool fp8;
 };
 
 class Divergence {

@@ -171,6 +171,20 @@ def test_no_rows_or_no_pools(hopper, stage, lengths):
     assert "check d_index_bias" in hopper.call(*line.split()).stdout
 
 
+def test_packed_sequences(hopper):
+    line = "glm5_next_indexer_loss --shape=B=3,S=9,N=70,K=19,H=4,D=32,Hi=4,Di=32 --backward --check"
+    text = hopper.call(*line.split(), "--views=queries=ragged,keys=ragged").stdout
+    assert "check d_index_bias" in text
+
+
+@pytest.mark.parametrize("stage", ["loss --shape=K=19,", "warmup --shape="])
+def test_keys_stored_as_fp8(hopper, stage):
+    line = f"deepseek_v32_indexer_{stage}B=2,S=3,N=70,H=4,D=32,Hi=4,page=64 --param=index_fp8=1"
+    text = hopper.call(*line.split(), "--views=keys=paged,index_k=indexer_fp8", "--check").stdout
+    assert text.count("quantise") == 1
+    assert "check loss" in text
+
+
 def test_the_target_has_no_gradient():
     line = "run deepseek_v32_indexer_warmup --shape=S=4 --device=cpu --backward --gradients=q"
     assert "target that is held constant" in refusal(*line.split())

@@ -2,7 +2,8 @@
 
 #include "compiler/Tiling/Import.h"
 #include "compiler/Tiling/Rows/RowOps.h"
-#include "dialect/SparseAttn/Shapes.h"
+#include "compiler/Tiling/Views/Storage.h"
+#include "dialect/SparseAttn/Views.h"
 
 using namespace mlir;
 
@@ -16,7 +17,8 @@ ScoreOperands::ScoreOperands(Builder &b, ir::ScoreOp score) : score(score), prob
     return buildQuantise(b, tensor, all, problem.element, temporaryName(score, purpose));
   };
   roundedQueries = round(score.getQuery(), problem.queries, "all_queries");
-  roundedKeys = round(score.getKey(), problem.entries, "all_keys");
+  roundedKeys = problem.hasCodes ? storedCodes(ir::viewOf(score.getKey()), problem.element)
+                                 : round(score.getKey(), problem.entries, "all_keys");
 }
 
 Value ScoreOperands::queries(Builder &b) const {
@@ -76,9 +78,14 @@ Values ProductTile::keyRow(Val entry) const {
 
 Val ProductTile::factor(Side side, Val member) const {
   bool rounds = operands.problem.rounds;
-  if (side == Side::Keys)
-    return rounds ? b.read(operands.roundedKeys.scales(b), keyRow(entry(member)), b.f32(0))
-                  : b.f32(1);
+  if (side == Side::Keys) {
+    if (!rounds)
+      return b.f32(1);
+    Values indices = keyRow(entry(member));
+    if (operands.problem.hasCodes)
+      indices.push_back(b.i32(0));
+    return b.read(operands.roundedKeys.scales(b), indices, b.f32(0));
+  }
   Val scale = b.scalar(ir::ScoreOp(operands.score).getScale().value_or(1), b.getF32Type());
   if (!rounds)
     return scale;

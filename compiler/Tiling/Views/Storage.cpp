@@ -208,6 +208,18 @@ ir::ViewOp viewNamed(StringRef name, ir::ProgramOp program) {
   return nullptr;
 }
 
+/// Also for the tensors of `storedCodes`, which are in their pages already.
+ir::ViewOp viewBehind(TensorOp tensor, ir::ProgramOp program) {
+  if (!tensor.getPages())
+    return viewNamed(tensor.getTensorName(), program);
+  StringRef table = tensor.getPages().getDefiningOp<TensorOp>().getTensorName();
+  for (ir::ViewOp view : program.getOps<ir::ViewOp>())
+    if (view.getPages() && ir::externalName(view.getPages()) == table.str() &&
+        ir::externalName(view.getStored()) == tensor.getTensorName().str())
+      return view;
+  return nullptr;
+}
+
 Expr pagesOf(ir::ViewOp view) {
   return ir::onHost(view, ir::tensorInfo(view.getStored()).shape[0]);
 }
@@ -289,8 +301,7 @@ void gatherSlots(KernelOp kernel, ir::ProgramOp program) {
       return;
     bool isFirst = !translated.contains(list);
     auto &known = translated[list];
-    ir::ViewOp view =
-        viewNamed(load.getTensor().getDefiningOp<TensorOp>().getTensorName(), program);
+    ir::ViewOp view = viewBehind(load.getTensor().getDefiningOp<TensorOp>(), program);
     if (!view || !view.getPages())
       return;
     for (auto [other, slots] : known)
