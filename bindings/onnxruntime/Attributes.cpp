@@ -103,6 +103,8 @@ Attributes::Attributes(const OrtKernelInfo *info)
       auxiliaryShared(readFlag(info, "auxiliary_kv_shared")), strict(readStrict(info)) {
   if (const int64_t causal = read<int64_t>(info, "is_causal").value_or(1); causal != 1)
     refuse("is_causal must be 1, but is {}", causal);
+  if (readFlag(info, "output_bf16"))
+    refuse("sparse-attn does not implement output_bf16");
   if (local != readChoice(info, "selected_kv_source", "main", "auxiliary"))
     refuse("attention_mode selected_only needs selected_kv_source main, and local_plus_selected "
            "needs auxiliary");

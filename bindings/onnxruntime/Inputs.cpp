@@ -29,6 +29,9 @@ constexpr std::array<SlotInfo, SlotCount> slots{{
     {"q_norm_weight"},
     {"k_norm_weight"},
     {"head_sink"},
+    {"committed_length", int32},
+    {"key_scale", ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT},
+    {"value_scale", ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT},
 }};
 
 } // namespace
@@ -81,6 +84,9 @@ void Inputs::checkPresence(const Attributes &attributes) const {
   for (const Slot first : {NewKey, PastKey, CosCache, QueryNormWeight})
     if (values[first].has_value() != values[first + 1].has_value())
       refuse("{} and {} must be given together", slots[first].name, slots[first + 1].name);
+  for (const Slot slot : {CommittedLength, KeyScale, ValueScale})
+    if (values[slot])
+      refuse("sparse-attn does not implement the input {}", slots[slot].name);
   if (attributes.rotary && !values[CosCache])
     refuse("do_rotary needs cos_cache and sin_cache");
   if (!attributes.local && (values[AuxiliaryKey] || values[AuxiliaryValue]))

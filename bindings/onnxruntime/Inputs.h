@@ -25,8 +25,13 @@ enum Slot : size_t {
   QueryNormWeight,
   KeyNormWeight,
   HeadSink,
+  CommittedLength,
+  KeyScale,
+  ValueScale,
   SlotCount
 };
+
+enum Output : size_t { Attended, PresentKey, PresentValue, ValidationStatus, OutputCount };
 
 struct SlotInfo {
   const char *name;

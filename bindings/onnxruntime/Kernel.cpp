@@ -17,9 +17,11 @@ public:
       : context(context), inputs(inputs), attributes(attributes), dtype(dtype), memory(memory) {}
 
   void run() {
+    if (output(ValidationStatus, {1}))
+      refuse("sparse-attn does not implement the output validation_status; it has a strict check");
     addNewTokens();
-    addCache("k_cache", PastKey, 1);
-    addCache("v_cache", PastValue, 2);
+    addCache("k_cache", PastKey, PresentKey);
+    addCache("v_cache", PastValue, PresentValue);
     add("seqlens_k", SeqlensK, SPARSE_ATTN_I32);
     add("indices", SelectedIndices, SPARSE_ATTN_I32,
         {inputs.batch, inputs.tokens, inputs.listWidth});
@@ -31,7 +33,8 @@ public:
     addSinks();
 
     const int64_t heads = attributes.heads.queries;
-    const Value out = output(0, {inputs.batch, inputs.tokens, heads * inputs.headSize}).value();
+    const Value out =
+        output(Attended, {inputs.batch, inputs.tokens, heads * inputs.headSize}).value();
     call.outputs = {makeTensor("out", out.data, dtype, memory.device(),
                                {inputs.batch, inputs.tokens, heads, inputs.headSize})};
     call.stream = memory.stream();
@@ -45,7 +48,7 @@ public:
 private:
   size_t elementBytes() const { return dtype == SPARSE_ATTN_F32 ? 4 : 2; }
 
-  std::optional<Value> output(size_t index, const Shape &shape) const {
+  std::optional<Value> output(Output index, const Shape &shape) const {
     size_t count = 0;
     check(api().KernelContext_GetOutputCount(context, &count));
     OrtValue *handle = nullptr;
@@ -83,7 +86,7 @@ private:
   }
 
   /// The program appends in place: to the present output, or else to a copy of the past.
-  void addCache(const char *name, Slot pastSlot, size_t presentIndex) {
+  void addCache(const char *name, Slot pastSlot, Output presentIndex) {
     const Shape shape{inputs.batch, attributes.heads.keys, inputs.capacity, inputs.headSize};
     const size_t bytes = shape[0] * shape[1] * shape[2] * shape[3] * elementBytes();
     const std::optional<Value> present = output(presentIndex, shape);

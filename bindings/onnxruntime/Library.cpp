@@ -48,10 +48,12 @@ private:
     GetInputMemoryType = [](const OrtCustomOp *, size_t slot) {
       return slot == TotalSequenceLength ? OrtMemTypeCPUInput : OrtMemTypeDefault;
     };
-    GetOutputTypeCount = [](const OrtCustomOp *) { return size_t{3}; };
-    GetOutputType = [](const OrtCustomOp *op, size_t) { return of(op).type; };
+    GetOutputTypeCount = [](const OrtCustomOp *) { return size_t{OutputCount}; };
+    GetOutputType = [](const OrtCustomOp *op, size_t index) {
+      return index == ValidationStatus ? ONNX_TENSOR_ELEMENT_DATA_TYPE_INT32 : of(op).type;
+    };
     GetOutputCharacteristic = [](const OrtCustomOp *, size_t index) {
-      return index == 0 ? INPUT_OUTPUT_REQUIRED : INPUT_OUTPUT_OPTIONAL;
+      return index == Attended ? INPUT_OUTPUT_REQUIRED : INPUT_OUTPUT_OPTIONAL;
     };
   }
 };
@@ -78,7 +80,7 @@ extern "C" SPARSE_ATTN_API OrtStatus *RegisterCustomOps(OrtSessionOptions *optio
   if (!found)
     return base->GetApi(1)->CreateStatus(ORT_NOT_IMPLEMENTED,
                                          "sparse-attn needs onnxruntime 1.24 or later");
-  setApi(*found);
+  setApi(*found, base->GetVersionString());
   return guarded([&] {
     static OrtCustomOpDomain *const domain = makeDomain();
     check(api().AddCustomOpDomain(options, domain));

@@ -2,12 +2,15 @@
 
 #include <array>
 #include <atomic>
+#include <charconv>
 #include <cstdio>
+#include <limits>
 
 namespace sparse_attn::ort {
 namespace {
 
 std::atomic<const OrtApi *> registeredApi;
+std::atomic<int> registeredMinor;
 
 OrtStatus *statusWith(OrtErrorCode code, const char *cause) noexcept {
   std::array<char, 4096> text{};
@@ -18,7 +21,15 @@ OrtStatus *statusWith(OrtErrorCode code, const char *cause) noexcept {
 } // namespace
 
 const OrtApi &api() { return *registeredApi; }
-void setApi(const OrtApi &given) { registeredApi = &given; }
+bool isAtLeast(int minor) { return registeredMinor >= minor; }
+
+void setApi(const OrtApi &given, std::string_view version) {
+  int minor = std::numeric_limits<int>::max();
+  if (version.starts_with("1."))
+    std::from_chars(version.data() + 2, version.data() + version.size(), minor);
+  registeredMinor = minor;
+  registeredApi = &given;
+}
 
 void check(OrtStatus *status) {
   if (!status)

@@ -14,9 +14,11 @@ namespace sparse_attn::ort {
 inline constexpr uint32_t apiVersion = 24;
 static_assert(ORT_API_VERSION >= apiVersion, "needs the headers of onnxruntime 1.24 or later");
 
-/// Set once the library is registered.
+/// These are set once the library is registered.
 const OrtApi &api();
-void setApi(const OrtApi &given);
+/// Whether the process's onnxruntime is of release 1.`minor` or later.
+bool isAtLeast(int minor);
+void setApi(const OrtApi &given, std::string_view version);
 
 template <typename... Args>
 [[noreturn]] void refuse(fmt::format_string<Args...> pattern, Args &&...arguments) {

@@ -44,7 +44,7 @@ std::optional<int64_t> integerAttribute(const OrtShapeInferContext *context, con
 }
 
 /// The context cannot say how many outputs the node has, so one that it lacks is no error.
-void setOutputShape(const OrtShapeInferContext *context, size_t index, SymbolicShape shape) {
+void setOutputShape(const OrtShapeInferContext *context, Output index, SymbolicShape shape) {
   OrtTensorTypeAndShapeInfo *info = nullptr;
   check(api().CreateTensorTypeAndShapeInfo(&info));
   const std::shared_ptr<OrtTensorTypeAndShapeInfo> owner(info, api().ReleaseTensorTypeAndShapeInfo);
@@ -87,10 +87,14 @@ void inferShapes(OrtShapeInferContext *context) {
       output.sizes[2] = headSize == unknown ? unknown : heads.queries * headSize;
       output.names[2] = "";
     }
-    setOutputShape(context, 0, output);
+    setOutputShape(context, Attended, output);
   }
 
-  for (const auto &[slot, index] : {std::pair(PastKey, 1), std::pair(PastValue, 2)}) {
+  // Earlier releases write out of bounds when given a shape for an output that the node lacks.
+  if (!isAtLeast(28))
+    return;
+  for (const auto &[slot, index] :
+       {std::pair(PastKey, PresentKey), std::pair(PastValue, PresentValue)}) {
     const std::optional<SymbolicShape> past = inputShape(context, slot);
     if (past && !past->sizes.empty())
       setOutputShape(context, index, *past);

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
-from onnx import helper
+from onnx import TensorProto, helper
 
 BIN = Path(os.environ.get("SPARSE_ATTN_BIN_DIR", Path(__file__).parents[2] / "build" / "bin"))
 LIB = BIN.parent / "lib"
@@ -15,6 +15,7 @@ SLOTS = (
     *("query", "key", "value", "past_key", "past_value", "auxiliary_key", "auxiliary_value"),
     *("selected_indices", "selected_counts", "seqlens_k", "total_sequence_length"),
     *("cos_cache", "sin_cache", "position_ids", "q_norm_weight", "k_norm_weight", "head_sink"),
+    *("committed_length", "key_scale", "value_scale"),
 )
 OUTPUTS = ("output", "present_key", "present_value")
 
@@ -54,7 +55,7 @@ class Node:
         node = helper.make_node(
             "DynamicSparseAttention",
             wired(SLOTS, self.inputs),
-            wired(OUTPUTS, self.outputs),
+            wired((*OUTPUTS, "validation_status"), self.outputs),
             domain="com.microsoft",
             **self.attributes,
         )
@@ -63,7 +64,8 @@ class Node:
             for name, x in self.inputs.items()
         ]
         floats = type_of(self.inputs["query"])
-        outputs = [helper.make_tensor_value_info(name, floats, None) for name in self.outputs]
+        types = {name: floats if name in OUTPUTS else TensorProto.INT32 for name in self.outputs}
+        outputs = [helper.make_tensor_value_info(name, x, None) for name, x in types.items()]
         opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
         graph = helper.make_graph([node], "test", inputs, outputs)
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)

@@ -28,6 +28,7 @@ def vector_but(**changes):
         ({"num_heads": 0}, "num_heads must be from 1"),
         ({"num_heads": 2**63 - 1, "kv_num_heads": 2**63 - 1}, "num_heads must be from 1"),
         ({"kv_num_heads": 2}, r"kv_num_heads \(2\) must divide"),
+        ({"output_bf16": 1}, "does not implement output_bf16"),
         ({"is_causal": 0}, "is_causal must be 1"),
         ({"attention_mode": "dense"}, 'attention_mode must be .* but is "dense"'),
         ({"selected_kv_source": "paged"}, 'selected_kv_source must be .* but is "paged"'),
@@ -70,6 +71,8 @@ def test_no_session_is_made(provider, changes, cause):
         (TABLES | {"rotary_offset": 8, "do_rotary": 0}, "fit between rotary_offset"),
         ({"position_ids": np.zeros(1, np.int64)}, "position_ids must be"),
         ({"q_norm_weight": halves(8)}, "must be given together"),
+        ({"committed_length": integers([0])}, "does not implement the input committed_length"),
+        ({"key_scale": np.ones(8, np.float32)}, "does not implement the input key_scale"),
         ({"head_sink": halves(2)}, "head_sink must be"),
         ({"total_sequence_length": integers([1, 1])}, "must be a scalar"),
         ({"total_sequence_length": integers(0)}, "total_sequence_length must be from"),
@@ -92,6 +95,12 @@ def test_bad_symbolic_width_is_refused_by_the_call(provider):
     session = provider.session(node)
     with pytest.raises(Exception, match="packed query must be a positive multiple"):
         session.run(None, node.inputs)
+
+
+def test_validation_status_is_refused(provider):
+    node = replace(BASE, outputs=("output", "validation_status"))
+    with pytest.raises(Exception, match="does not implement the output validation_status"):
+        provider.session(node).run(None, node.inputs)
 
 
 def test_head_size_has_a_limit(provider):

@@ -3,6 +3,7 @@
 import subprocess
 from dataclasses import replace
 
+import onnxruntime
 import pytest
 from nodes import random_node
 from sessions import OPERATOR
@@ -28,6 +29,8 @@ def test_shapes(provider, options, query, past, output, present):
     node = random_node(0, "f16", 4, 2, 16, options)
     node = replace(node, declared={"query": query, "past_key": past, "past_value": past})
     session = provider.session(node)
+    if tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 28):
+        present = []
     shapes = [
         [None if "unknown" in str(size) else size for size in found.shape]
         for found in session.get_outputs()
