@@ -183,6 +183,7 @@ public:
     const RelaxedCapture relaxed;
     makeZeros();
     std::vector<cuda::Module> loaded;
+    loaded.reserve(binaries.size());
     for (const std::shared_ptr<const Binary> &binary : binaries)
       loaded.push_back(modules.get(binary, [&] { return loadModule(*binary, plan); }));
     return std::make_unique<CudaKernels>(context, loaded, plan);

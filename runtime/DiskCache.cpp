@@ -44,10 +44,30 @@ std::optional<std::vector<std::string>> readCacheEntry(const fs::path &path) {
   }
 }
 
-void markUsed(const fs::path &path) { utimensat(AT_FDCWD, path.c_str(), nullptr, 0); }
+std::optional<std::vector<std::string>> fetchEntry(const Settings &settings, std::string_view kind,
+                                                   const EntryName &name, size_t count) {
+  const fs::path path = entryPath(settings.cacheFolder, kind, name.key);
+  std::optional<std::vector<std::string>> parts =
+      settings.cacheFolder.empty() ? std::nullopt : readCacheEntry(path);
+  if (!parts || parts->size() != count + 1)
+    return std::nullopt;
+  utimensat(AT_FDCWD, path.c_str(), nullptr, 0);
+  parts->erase(parts->begin());
+  return parts;
+}
 
-void writeCacheEntry(const fs::path &path, std::span<const std::string_view> parts) {
-  publishFile(path, packParts(entryFormat, parts, path.filename().native()));
+void storeEntry(const Settings &settings, std::string_view kind, const EntryName &name,
+                std::vector<std::string_view> parts, std::initializer_list<CacheFile> files) {
+  const fs::path &folder = settings.cacheFolder, path = entryPath(folder, kind, name.key);
+  if (folder.empty())
+    return;
+  parts.insert(parts.begin(), name.description);
+  tryWriting(folder, [&] {
+    for (const auto &[extension, content] : files)
+      publishFile(entryPath(folder, kind, name.key, extension), content);
+    publishFile(path, packParts(entryFormat, parts, path.filename().native()));
+  });
+  pruneCache(folder, settings.cacheBytes);
 }
 
 std::vector<CacheEntry> listCache(const fs::path &folder) {

@@ -1,14 +1,19 @@
 #pragma once
 
-#include <filesystem>
+#include "runtime/Settings.h"
+
 #include <optional>
 #include <span>
-#include <string>
-#include <vector>
 
 // The cache folder has a subfolder for each kind of entry. An entry is the file KEY.entry, a
 // container whose first part describes it, and any other files named KEY.*.
 namespace sparse_attn {
+
+struct EntryName {
+  std::string key;
+  /// Lines of `field: value`, from which the key follows. The first says what the entry is for.
+  std::string description;
+};
 
 struct CacheEntry {
   std::string kind;
@@ -28,11 +33,17 @@ std::filesystem::path entryPath(const std::filesystem::path &folder, std::string
 /// another user could have written it.
 std::optional<std::vector<std::string>> readCacheEntry(const std::filesystem::path &path);
 
-/// Keeps the entry from eviction for longer.
-void markUsed(const std::filesystem::path &path);
+/// The entry's parts after its description, if there are `count` of them. Counts as a use.
+std::optional<std::vector<std::string>> fetchEntry(const Settings &settings, std::string_view kind,
+                                                   const EntryName &name, size_t count);
 
-/// Needs no lock: racing writers publish equal files. Throws Failure if it cannot write.
-void writeCacheEntry(const std::filesystem::path &path, std::span<const std::string_view> parts);
+/// An extension and a content.
+using CacheFile = std::pair<std::string_view, std::string_view>;
+
+/// Writes an entry, with `files` beside it, and evicts for it. Needs no lock: racing writers
+/// publish equal files. Only warns if it cannot write.
+void storeEntry(const Settings &settings, std::string_view kind, const EntryName &name,
+                std::vector<std::string_view> parts, std::initializer_list<CacheFile> files = {});
 
 /// The latest used first. Files that the cache did not name are left out.
 std::vector<CacheEntry> listCache(const std::filesystem::path &folder);

@@ -1,6 +1,7 @@
 #include "runtime/Files.h"
 
 #include "runtime/Messages.h"
+#include "runtime/OnceMap.h"
 
 #include <array>
 #include <cerrno>
@@ -83,6 +84,18 @@ void publishFile(const std::filesystem::path &path, std::string_view content) {
   if (error != 0) {
     unlink(temporary.c_str());
     refuseFile("write", path, error);
+  }
+}
+
+void tryWriting(const std::filesystem::path &folder, const std::function<void()> &write) {
+  try {
+    write();
+  } catch (const Failure &failure) {
+    static auto *const warned = new OnceMap<std::filesystem::path, bool>;
+    warned->get(folder, [&] {
+      printLine(message("warning: {}; going on without writing there", failure.what()));
+      return true;
+    });
   }
 }
 

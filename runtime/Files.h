@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string>
 
 // These throw Failure (InvalidArgument), with the path and the system's reason.
@@ -13,5 +14,9 @@ std::string readFile(const std::filesystem::path &path, size_t (*maxBytesOf)(std
 /// Writes beside `path` and renames, so that a reader sees all of the file or none of it. The file
 /// and any folders that this creates are private to the user.
 void publishFile(const std::filesystem::path &path, std::string_view content);
+
+/// For files that are not worth failing a call for. Turns a failure of `write` into a warning, once
+/// for each folder.
+void tryWriting(const std::filesystem::path &folder, const std::function<void()> &write);
 
 } // namespace sparse_attn

@@ -2,7 +2,6 @@
 
 #include "runtime/Binding.h"
 #include "runtime/Container.h"
-#include "runtime/DiskCache.h"
 #include "runtime/Files.h"
 #include "runtime/Messages.h"
 #include "runtime/PlanJson.h"
@@ -30,51 +29,8 @@ std::string fileNamePart(std::string_view text) {
   return name;
 }
 
-/// Neither the cache nor a dump is worth failing a call for. Warns once for each folder.
-void tryWriting(const fs::path &folder, const std::function<void()> &write) {
-  try {
-    write();
-  } catch (const Failure &failure) {
-    static auto *const warned = new OnceMap<fs::path, bool>;
-    warned->get(folder, [&] {
-      printLine(message("warning: {}; going on without writing there", failure.what()));
-      return true;
-    });
-  }
-}
-
 void dump(const Settings &settings, const fs::path &path, std::string_view content) {
   tryWriting(settings.dumpFolder, [&] { publishFile(path, content); });
-}
-
-using CacheFile = std::pair<std::string_view, std::string_view>;
-
-/// Writes an entry, with `files` of these extensions and contents beside it, and evicts for it.
-void store(const Settings &settings, std::string_view kind, const EntryName &name,
-           std::vector<std::string_view> parts, std::initializer_list<CacheFile> files = {}) {
-  const fs::path &folder = settings.cacheFolder;
-  if (folder.empty())
-    return;
-  parts.insert(parts.begin(), name.description);
-  tryWriting(folder, [&] {
-    for (const auto &[extension, content] : files)
-      publishFile(entryPath(folder, kind, name.key, extension), content);
-    writeCacheEntry(entryPath(folder, kind, name.key), parts);
-  });
-  pruneCache(folder, settings.cacheBytes);
-}
-
-/// The entry's parts after its description, if there are `count` of them.
-std::optional<std::vector<std::string>> fetch(const Settings &settings, std::string_view kind,
-                                              const EntryName &name, size_t count) {
-  const fs::path path = entryPath(settings.cacheFolder, kind, name.key);
-  std::optional<std::vector<std::string>> parts =
-      settings.cacheFolder.empty() ? std::nullopt : readCacheEntry(path);
-  if (!parts || parts->size() != count + 1)
-    return std::nullopt;
-  markUsed(path);
-  parts->erase(parts->begin());
-  return parts;
 }
 
 /// If `compile` fails by the compiler's own fault, its input stays in the cache folder.
@@ -87,7 +43,7 @@ auto leavingReproducer(const Settings &settings, const EntryName &name, CacheFil
     if (failure.kind() != ErrorKind::CompileFailed || settings.cacheFolder.empty())
       throw;
     const std::string report = name.description + "\n" + failure.what() + "\n";
-    store(settings, failureKind, name, {}, {input, {".log", report}});
+    storeEntry(settings, failureKind, name, {}, {input, {".log", report}});
     const fs::path path = entryPath(settings.cacheFolder, failureKind, name.key, input.first);
     if (std::error_code ignored; !fs::exists(path, ignored))
       throw;
@@ -115,7 +71,7 @@ struct Lookup {
 };
 
 std::optional<Plan> fetchPlan(const Settings &settings, const EntryName &name) {
-  const std::optional<std::vector<std::string>> parts = fetch(settings, planKind, name, 1);
+  const std::optional<std::vector<std::string>> parts = fetchEntry(settings, planKind, name, 1);
   try {
     return parts ? std::optional(planFromJson(parts->front())) : std::nullopt;
   } catch (const Failure &) {
@@ -251,7 +207,7 @@ std::shared_ptr<const Plan> Jit::plan(const ParsedProgram &program,
       refuseToCompile(message("the variant of {} for {}", program.signature.name, variant));
     lookup.outcome = "miss, compiled";
     auto plan = std::make_shared<const Plan>(compile());
-    store(settings, planKind, name, {planToJson(*plan)});
+    storeEntry(settings, planKind, name, {planToJson(*plan)});
     return plan;
   });
 
@@ -283,7 +239,7 @@ std::shared_ptr<const Binary> Jit::binaryOf(const Unit &unit, const Settings &se
   const EntryName name = cubinName(plan, unit.source, settings);
 
   std::shared_ptr<const Binary> result = knownBinaries.get(name.key, [&] {
-    if (std::optional<std::vector<std::string>> parts = fetch(settings, cubinKind, name, 3)) {
+    if (std::optional<std::vector<std::string>> parts = fetchEntry(settings, cubinKind, name, 3)) {
       ++counts.cubinsRead;
       lookup.outcome = "hit on disk";
       return std::make_shared<const Binary>(
@@ -297,7 +253,7 @@ std::shared_ptr<const Binary> Jit::binaryOf(const Unit &unit, const Settings &se
     const CacheFile source{".cu", unit.source};
     auto binary = std::make_shared<const Binary>(leavingReproducer(
         settings, name, source, [&] { return toolchain.compileSource(unit.source, options); }));
-    store(settings, cubinKind, name, {binary->cubin, binary->ptx, binary->log}, {source});
+    storeEntry(settings, cubinKind, name, {binary->cubin, binary->ptx, binary->log}, {source});
     return binary;
   });
 

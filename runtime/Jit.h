@@ -2,6 +2,7 @@
 
 #include "compiler/Compiler.h"
 #include "runtime/Bundle.h"
+#include "runtime/DiskCache.h"
 #include "runtime/OnceMap.h"
 #include "runtime/Settings.h"
 #include "support/Error.h"
@@ -26,13 +27,6 @@ struct Toolchain {
       compileProgram;
   std::function<std::string()> nvrtcIdentity;
   std::function<Binary(const std::string &, std::span<const std::string>)> compileSource;
-};
-
-/// What identifies a cache entry.
-struct EntryName {
-  std::string key;
-  /// Lines of `field: value`, from which the key follows. The first says what the entry is for.
-  std::string description;
 };
 
 /// The source of each kernel alone, in order.

@@ -39,9 +39,8 @@ bool setCacheOnly(bool cacheOnly) {
 
 uintmax_t parseMebibytes(std::string_view text, std::string_view what) {
   uint32_t count = 0;
-  const char *end = text.data() + text.size();
-  if (const auto parsed = std::from_chars(text.data(), end, count);
-      parsed.ec != std::errc() || parsed.ptr != end)
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+  if (error != std::errc() || end != text.data() + text.size())
     refuse("{} must be a whole number of MiB below 2^32, but is '{}'", what, text);
   return uintmax_t{count} << 20;
 }
