@@ -12,6 +12,11 @@ bool ShapeRules::checkScores(Value scores) {
   if (!expect(scores, "scores", {"f32"}, {"[S, N]", "[B, S, N]", "[B, S, X, N]"}))
     return false;
   const Problem sizes = candidatesOf(scores);
+  if (const std::optional<Requests> &requests = builder.requests();
+      requests && !requests->isBatch(sizes.query.shape[0]) &&
+      requests->namesLength(sizes.query.shape[1] + sizes.entries))
+    builder.error(
+        "scores need a batch axis, since views make their shape differ among the requests");
   checkRows(sizes.query);
   checkExtent(sizes.entries, "the row length of " + sizes.keyName);
   builder.preferVectorised(scores);

@@ -75,7 +75,8 @@ void SignatureBuilder::checkInputs() {
       checkInteger(size.getValue(), what);
       if (size.getValue().constantInteger().value_or(0) < 0)
         error(shown(what, size.getValue()) + " must not be negative");
-      if (const auto name = boundByAxis(size.getValue()))
+      if (const auto name = boundByAxis(size.getValue());
+          name && (name->second == 0 || (programRequests && name->first == programRequests->batch)))
         bound.insert(name->first);
     }
   }

@@ -60,6 +60,12 @@ def test_benchmark_masks(programs):
     check_strictly([name, "--shape=S=16384,H=32,G=8,D=128"] for name in masks)
 
 
+def test_views(programs):
+    layouts = ["--views=queries=ragged,keys=ragged", "--views=queries=ragged,keys=paged"]
+    names = ["causal", "documents", "softcap", "sparse_gqa", "sparse_mla"]
+    check_strictly([name, "--shape=B=4", views] for name in names for views in layouts)
+
+
 def test_decode(programs):
     records = "--views=decode,kv=latent_fp8"
     fp8 = "queries=ragged,decode,kv=latent_fp8,index_k_cache=indexer_fp8"

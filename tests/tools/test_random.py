@@ -4,6 +4,7 @@ SPARSE_ATTN_TEST_SEEDS=100:600 tries other seeds, and more.
 """
 
 import os
+import re
 
 import numpy as np
 import pytest
@@ -39,6 +40,33 @@ def test_random_backward(seed, tmp_path, monkeypatch):
     simulator = Backend("sm_80" if seed % 4 == 0 else "sm_90a", tmp_path)
     options = ["--backward", "--check"] + ["--deterministic"] * (seed % 5 == 0)
     assert "check d_" in simulator.call(source, "--inputs", path, *options).stdout
+
+
+@pytest.mark.parametrize("seed", SEEDS[1::4])
+def test_random_program_with_views(seed, tmp_path, monkeypatch):
+    monkeypatch.setenv("SPARSE_ATTN_SIM_TIMING", "random")
+    program, rng = Program(seed), np.random.default_rng(seed)
+    source, path = tmp_path / "program.mlir", tmp_path / "in.safetensors"
+    source.write_text(program.text)
+    inputs, options = program.inputs(), []
+    axes = dict(re.findall(r"%(\w+): \w+\[B, ([SN])[,\]]", program.text))
+    for side, word, axis in (("query", "queries", "S"), ("key", "keys", "N")):
+        own = [name for name in axes if axes[name] == axis]
+        batch, longest = inputs[own[0]].shape[:2]
+        lengths = rng.integers(0, longest + 1, batch, np.int32)
+        layout = rng.choice(["ragged", "left_padded", "right_padded"])
+        options.append(f"{word}={layout}")
+        if layout != "ragged":
+            inputs[f"{side}_lengths"] = lengths
+            continue
+        inputs[f"{side}_offsets"] = np.cumsum([0, *lengths], dtype=np.int32)
+        inputs |= {name: np.concatenate(inputs[name]) for name in own}
+        inputs[axis] = longest
+    longest = [f"--param={axis}={inputs.pop(axis)}" for axis in "SN" if axis in inputs]
+    path.write_bytes(tensor_files.join(*tensor_files.pack(inputs, program.dtype)))
+    simulator = Backend("sm_80" if seed % 3 == 0 else "sm_90a", tmp_path)
+    line = [source, "--inputs", path, "--views", ",".join(options), *longest, "--check"]
+    assert "check out" in simulator.call(*line).stdout
 
 
 def test_keys_that_are_the_values(backend):

@@ -90,7 +90,7 @@ def alone(program, backward):
     return results
 
 
-def run(backend, program, layout, backward):
+def run(backend, program, layout, backward, **longest):
     queries, keys, page = layout
     batch = batch_of(program)
     inputs = batch.stored(queries, keys, page)
@@ -106,7 +106,9 @@ def run(backend, program, layout, backward):
             inputs[name] = batch.lay_out(parts, queries, "S")
     options = [f"--views=queries={queries},keys={keys}"] + ["--backward"] * backward
     options += ["--check"] * (backend.name != "cpu")
-    return backend.run(program, inputs, options=options, **batch.longest, **PROBLEMS[program][2])
+    return backend.run(
+        program, inputs, options=options, **(batch.longest | longest), **PROBLEMS[program][2]
+    )
 
 
 def compare(program, outputs, layout, backward):
@@ -162,3 +164,17 @@ def test_as_for_each_request_alone(cpu, program, layout, backward):
 def test_kernels(device, program, layout, backward, tmp_path, monkeypatch):
     monkeypatch.setenv("SPARSE_ATTN_SIM_TIMING", "random")
     run(Backend(device, tmp_path), program, layout, backward)
+
+
+@pytest.mark.parametrize("program", ["deepseek_v32", "documents"])
+@pytest.mark.parametrize("device", ["sm_90a", "cuda"])
+def test_several_rounds(device, program, tmp_path, monkeypatch):
+    """A bound this loose leaves the workspace room for only a few queries at a time."""
+    monkeypatch.setenv("SPARSE_ATTN_SIM_TIMING", "random")
+    run(
+        Backend(device, tmp_path),
+        program,
+        LAYOUTS[0],
+        False,
+        N=2**24 if "v32" in program else 2**28,
+    )

@@ -4,6 +4,8 @@
 #include <array>
 #include <cmath>
 #include <future>
+#include <map>
+#include <span>
 #include <sparse_attn/sparse_attn.hpp>
 
 using namespace sparse_attn;
@@ -180,4 +182,23 @@ TEST_CASE_METHOD(CausalCall, "Threads share a program", "[api]") {
     means.push_back(std::async(std::launch::async, work, keys));
   for (size_t i = 0; i < means.size(); ++i)
     CHECK(means[i].get() == static_cast<float>(i + 2) / 2);
+}
+
+TEST_CASE_METHOD(CausalCall, "A program with views says which inputs it writes", "[api]") {
+  const Program derived = program.withViews("keys=paged,k=e4m3,append,status");
+  std::map<std::string, std::pair<sparse_attn_dtype, bool>> inputs;
+  for (const sparse_attn_tensor_info *input :
+       std::span(derived.info().inputs, derived.info().num_inputs))
+    inputs[input->name] = {input->dtype, input->is_written != 0};
+  CHECK(inputs.at("k") == std::pair<sparse_attn_dtype, bool>(SPARSE_ATTN_E4M3, true));
+  CHECK(inputs.at("status").second);
+  CHECK(!inputs.at("new_k").second);
+  CHECK(Program::fromText(derived.info().text).info().num_inputs == inputs.size());
+
+  sparse_attn_program *none = nullptr;
+  CHECK(sparse_attn_program_with_views(program.get(), "keys=", &none) ==
+        SPARSE_ATTN_INVALID_ARGUMENT);
+  CHECK(sparse_attn_program_with_views(program.get(), nullptr, &none) ==
+        SPARSE_ATTN_INVALID_ARGUMENT);
+  CHECK(!none);
 }

@@ -249,6 +249,8 @@ void fillRandom(const HostTensor &tensor, Signature::Content content, int64_t li
     fillBlocks(tensor);
   else if (tensor.type() == ElementType::Bool)
     fillEach<uint8_t>(tensor, [](Random &random) { return random.below(2); });
+  else if (tensor.type() == ElementType::I64)
+    fillEach<int64_t>(tensor, [](Random &random) { return random.below(16); });
   else if (content == Indices)
     fillLists(tensor, limit);
   else if (content == DocumentIds)

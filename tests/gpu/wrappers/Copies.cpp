@@ -124,6 +124,57 @@ HOPPER_PROBE(tmaStoreOutOfRange) {
   CHECK(bytesAs<uint16_t>(got) == expected);
 }
 
+// Two axes with one stride, as a sliding map has: the coordinates (end, row) name row `end + row`.
+HOPPER_PROBE(tmaOfRank5WithOverlappingAxes) {
+  const TensorView sliding{.type = ElementType::BF16,
+                           .rank = 5,
+                           .sizes = {1, 9, 8, 1, 64},
+                           .strides = {1024, 64, 64, 64, 1}};
+  const std::vector<int> box{1, 1, 8, 1, 64};
+  const std::vector<uint16_t> numbers = counting<uint16_t>(1024, 1);
+  Words loaded = target.run({.body = R"(
+    const int32_t full = shared + 2048;
+    if (thread == 0)
+      mbar_init(full, 1);
+    sync_warp();
+    if (elect_one()) {
+      mbar_expect(full, 1024);
+      tma_load<evict_normal>(shared, args.map, full, 0, 0, 5, 4, 0);
+      mbar_arrive(full, 1);
+    }
+    mbar_wait(full, 0);
+    for (int32_t i = lane; i < 256; i += 32)
+      output(i, ld_shared(shared + 4 * i));)",
+                             .sharedBytes = 4096,
+                             .input = bytesAs<int32_t>(numbers),
+                             .output = Words(256),
+                             .tensor = sliding,
+                             .box = box});
+  Words stored = target.run({.body = R"(
+    fillShared(256);
+    fence_async_proxy();
+    sync_warp();
+    if (elect_one()) {
+      tma_store(shared, args.map, 0, 0, 5, 4, 0);
+      tma_store_commit();
+      tma_store_wait();
+    })",
+                             .sharedBytes = 2048,
+                             .input = bytesAs<int32_t>(numbers),
+                             .output = Words(512),
+                             .tensor = sliding,
+                             .box = box,
+                             .tensorIsOutput = true});
+  std::vector<uint16_t> inShared(512), inTensor(1024);
+  for (int row = 0; row < 3; ++row)
+    for (int column = 0; column < 64; ++column) {
+      inShared[swizzled(row, column)] = numbers[(9 + row) * 64 + column];
+      inTensor[(9 + row) * 64 + column] = numbers[swizzled(row, column)];
+    }
+  CHECK(bytesAs<uint16_t>(loaded) == inShared);
+  CHECK(bytesAs<uint16_t>(stored) == inTensor);
+}
+
 // A ring of two slots, over seven rounds: both parities, both kinds of arrival, and two roles that
 // trade registers.
 HOPPER_PROBE(mbarrierRing) {

@@ -65,6 +65,14 @@ PROBE(integerAtomics) {
   CHECK(got == Words{186, -2, 3 * (0 + 2 + 2 + 4), 0, 0, -6});
 }
 
+PROBE(setsBitsAtomically) {
+  Words got = target.run({.body = "red_global_or(out, thread % 3 == 0, 1 << thread % 8);",
+                          .threads = 32,
+                          .blocks = 3,
+                          .output = {1 << 20, 5}});
+  CHECK(got == Words{1 << 20 | 0xff, 5});
+}
+
 PROBE(sharedAtomics) {
   Words got = target.run({.body = R"(
     st_shared_quad(shared, thread == 0, 0, 0, -5, 0);

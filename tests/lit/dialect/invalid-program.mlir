@@ -97,7 +97,7 @@ sparse_attn.program @p version 1 params(x: f32) inputs(%q: float[1, 8, 4, 16], %
 
 // -----
 
-// expected-error @below {{an input's type must be float, f32, i32 or bool, but is bf16}}
+// expected-error @below {{an input's type must be float, f32, i32, i64, bool, e4m3, i8 or u8, but is bf16}}
 sparse_attn.program @p version 1 inputs(%q: float[1, 8, 4, 16], %k: float[1, 8, 2, 16], %x: bf16[1]) {
   %o, %l = attend %q, %k, %k
   return out = %o
