@@ -46,12 +46,12 @@ float widen(Bf16 value) {
   return result;
 }
 
-/// Stands in for the rest of the model.
+/// Numbers from -2 to 2, which stand in for the rest of the model.
 std::vector<Bf16> noise(size_t count) {
   static std::mt19937 random;
   std::vector<Bf16> values(count);
   for (Bf16 &value : values) {
-    const float drawn = std::normal_distribution<float>()(random);
+    const float drawn = float(random()) * 0x1p-30F - 2;
     uint32_t bits = 0;
     std::memcpy(&bits, &drawn, sizeof bits);
     value = Bf16(bits >> 16);
