@@ -64,7 +64,7 @@ class Server:
         return torch.full((table.numel(), *shape), POISON, dtype=torch.uint8)
 
     def _problem(self, views, rows, counts):
-        """Advances the lengths. Only the pages of raw keys that the docs ask for are still there."""
+        """Advances the lengths. Old pages of raw keys are gone, so nothing can be rebuilt."""
         inputs = self.state | rows
         if "recent_table" in self.program.inputs:
             oldest = self.lengths - DRAFTS - 2 * self.stride
