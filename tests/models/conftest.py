@@ -51,3 +51,15 @@ def backend(request, tmp_path):
     with torch.no_grad(), torch.device(chosen.device):
         yield chosen
     torch.cuda.empty_cache()  # Parallel workers share the card.
+
+
+@pytest.fixture
+def in_process(backend):
+    """For tests that call the package on tensors themselves, with autograd."""
+    import torch
+
+    if backend.name == "simulator":
+        pytest.skip("the simulator is a separate program")
+    # cuDNN's convolutions would round to TF32.
+    with torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):
+        yield
