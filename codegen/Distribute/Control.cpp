@@ -1,6 +1,6 @@
 // Loops and branches. Scalars stay SSA values; a tile that crosses an edge gets an array, which
 // each side of the edge assigns.
-#include "codegen/Distribute/Thread.h"
+#include "codegen/Distribute/Box.h"
 
 using namespace mlir;
 
@@ -111,9 +111,23 @@ Val position(Thread &t, Id kind) {
 }
 
 void lower(Thread &t, WorkOp op) {
-  t.loop(position(t, Id::Block), t[op.getCount()], position(t, Id::Blocks), [&](Val item) {
+  auto serve = [&](Val item) {
     t.mapping.map(op.getBody()->getArgument(0), Value(item));
     t.lowerBlock(*op.getBody());
+  };
+  auto read = op.getCount().getDefiningOp<ReadOp>();
+  if (!read || !t.currentRole)
+    return t.loop(position(t, Id::Block), t[op.getCount()], position(t, Id::Blocks), serve);
+  // Roles have no register to spare for the count. A condition on the item keeps its read here.
+  auto exists = [&](Vals item) {
+    Access count = Box::elementAt(t, read.getTensor(), read.getIndices());
+    return Values{item[0] < t.compute(t.getI32Type(), "ld_global", {"4"},
+                                      {count.address, count.ok & (item[0] >= 0), t.i32(0)}),
+                  item[0]};
+  };
+  t.repeat(position(t, Id::Block), exists, [&](Vals item) {
+    serve(item[0]);
+    return Values{t.make<arith::AddIOp>(item[0], position(t, Id::Blocks))};
   });
 }
 

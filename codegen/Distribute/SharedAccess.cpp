@@ -32,7 +32,7 @@ void copyByTma(Thread &t, CopyOp op) {
     copyRows(t.i32(0));
   else
     t.loop(t.i32(0), t.i32(box.rows()), t.i32(together), copyRows,
-           /*unroll=*/t.currentRole.getRegisters() == 24 ? 1 : 4);
+           /*unroll=*/4);
 }
 
 /// Each warp copies a run of rows. Eight lanes share a row, so a pass covers four rows of a slab.

@@ -47,6 +47,10 @@ void Thread::lower(Operation &op) {
       !lowerSharedAccess(*this, &op) && !lowerProduct(*this, &op) &&
       !lowerSynchronisation(*this, &op) && !lowerWords(*this, &op))
     clone(op, mapping);
+  // What a role holds for a whole item should sit in uniform registers.
+  if (op.hasAttr(earlyAttrName) && currentRole && !currentRole.getSolo())
+    mapping.map(op.getResult(0),
+                Value(compute(getI32Type(), "shuffle", {}, {(*this)[op.getResult(0)], i32(0)})));
 }
 
 void Thread::lowerBlock(Block &block) {

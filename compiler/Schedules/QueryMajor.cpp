@@ -140,7 +140,9 @@ private:
 
   void finish(Val item, Value output, ValueRange state) {
     b.comment("Results");
-    Slicer slicer = a.atItem(b, item);
+    // Not `atItem`: the output should be narrow before a request's values are read again.
+    Slicer slicer(b, a.kernel);
+    slicer.bind(a.work.getBody()->getArguments(), ValueRange(item));
     slicer.bind(a.loop.getResult(0), output).bind(a.lastState(), state);
     for (StoreOp store : a.stores) {
       auto copy = cast<StoreOp>(slicer.emit(store));

@@ -28,7 +28,7 @@ Value Planner::table(Builder &b) const {
   int64_t width = 1;
   for (const Rows &rows : plans)
     width = std::max(width, rows.width);
-  return b.tensor(tableName, b.getI32Type(), {rowCount, width, sizes.batch() + 1},
+  return b.tensor(tableName, b.getI32Type(), {rowCount, sizes.batch() + 1, width},
                   Strides::Contiguous);
 }
 
@@ -36,11 +36,11 @@ Val Planner::read(size_t plan, int64_t column, Val request) const {
   Builder &b = request.builder();
   const Rows &rows = plans[plan];
   Val row = b.scalar(rows.rounds == 1 ? rows.first : rows.first + currentRound());
-  return b.read(table(b), {row, b.i32(column), request}, b.i32(0));
+  return b.read(table(b), {row, request, b.i32(column)}, b.i32(0));
 }
 
 Val Planner::itemsOfAll(Builder &b, size_t plan) const {
-  return itemsBefore(plan, b.scalar(sizes.batch()));
+  return early(itemsBefore(plan, b.scalar(sizes.batch())));
 }
 
 Val Planner::evaluate(size_t plan, Val request, const Expr &expr, Type type) {
@@ -51,12 +51,12 @@ Val Planner::evaluate(size_t plan, Val request, const Expr &expr, Type type) {
     column = rows.columns.insert(column, {expr, type, rows.width});
     rows.width += type.isInteger(64) ? 2 : 1;
   }
-  Val word = read(plan, column->first, request);
+  Val word = early(read(plan, column->first, request));
   if (type.isF32())
     return request.builder().make<arith::BitcastOp>(type, word);
   if (type.isInteger(32))
     return word;
-  return word.wideUnsigned() | (read(plan, column->first + 1, request).wide() << 32);
+  return word.wideUnsigned() | (early(read(plan, column->first + 1, request)).wide() << 32);
 }
 
 Val Planner::readOffsets(const ir::Length &length, Request &request, Val number,
@@ -81,7 +81,7 @@ Val Planner::readOffsets(const ir::Length &length, Request &request, Val number,
   request.define(isTooLong(length), b.i32(0));
   for (auto [what, value] : {std::pair(Found::Start, start), std::pair(Found::Length, count),
                              std::pair(Found::IsBad, (~isGood).word())})
-    b.write(value, foundOf(b, sizes, length), {b.i32(static_cast<int64_t>(what)), number},
+    b.write(value, foundOf(b, sizes, length), {number, b.i32(static_cast<int64_t>(what))},
             equal(b.id(Id::Block), 0));
   return b.make<ShuffleOp>(start, b.i32(warpSize - 1));
 }
@@ -97,7 +97,7 @@ Val Planner::fill(const Rows &rows, Request request, Val row, Val number) const 
     else if (column.type.isInteger(64))
       words = {value.word(), (value >> 32).word()};
     for (int64_t i = 0; i < std::ssize(words); ++i)
-      b.write(words[i], table(b), {row, b.i32(column.first + i), number});
+      b.write(words[i], table(b), {row, number, b.i32(column.first + i)});
   }
   return maximum(request.evaluate(rows.items, b.getI32Type()), 0);
 }
@@ -127,7 +127,7 @@ void Planner::build(Builder &b) {
           [&] { return Values{fill(rows, request, row, number)}; },
           [&] { return Values{items}; })[0];
     Val through = carried[0] + b.make<ScanLanesOp>(items);
-    b.write(through - items, table(b), {row, b.i32(0), number});
+    b.write(through - items, table(b), {row, number, b.i32(0)});
     next[0] = b.make<ShuffleOp>(through, b.i32(warpSize - 1));
     return next;
   };

@@ -8,8 +8,9 @@ namespace sparse_attn::tile {
 /// views. It checks ragged offsets, counts work items, and evaluates expressions that would take a
 /// kernel long.
 ///
-/// A plan has a row of a table for each round, and a warp fills one. A column has a place for each
-/// request. The first holds the items of all earlier requests, and at its end of all.
+/// A plan has a row of a table for each round, and a warp fills one. A row has some columns for
+/// each request. The first holds the items of all earlier requests, and after the last request of
+/// all.
 class Planner {
 public:
   explicit Planner(const RequestSizes &sizes);

@@ -9,11 +9,6 @@ namespace {
 
 using Kind = Expr::Kind;
 
-Val early(Val value) {
-  value.getDefiningOp()->setAttr(earlyAttrName, value.builder().getUnitAttr());
-  return value;
-}
-
 Val real(Val value) {
   Builder &b = value.builder();
   return value.getType().isF32() ? value : b.make<arith::SIToFPOp>(b.getF32Type(), value);
@@ -37,9 +32,14 @@ Val divide(Kind kind, Val x, Val y) {
 
 } // namespace
 
+Val early(Val value) {
+  value.getDefiningOp()->setAttr(earlyAttrName, value.builder().getUnitAttr());
+  return value;
+}
+
 Value foundOf(Builder &b, const RequestSizes &sizes, const ir::Length &length) {
   return b.tensor("_requests" + std::to_string(&length - sizes.requests.lengths.data()),
-                  b.getI32Type(), {3, sizes.batch()}, Strides::Contiguous);
+                  b.getI32Type(), {sizes.batch(), 3}, Strides::Contiguous);
 }
 
 Value importWhole(Builder &b, Value input) {
@@ -72,7 +72,7 @@ void Request::read(const ir::Length &length) {
   Expr name = Expr::name(length.name);
   if (length.ragged) {
     auto found = [&](Found what) {
-      return b->read(foundOf(*b, *sizes, length), {b->i32(static_cast<int64_t>(what)), number},
+      return b->read(foundOf(*b, *sizes, length), {number, b->i32(static_cast<int64_t>(what))},
                      b->i32(0));
     };
     define(startOf(length), early(found(Found::Start)));

@@ -4,10 +4,13 @@
 
 namespace sparse_attn::tile {
 
-/// What the planning kernel found for one ragged length of each request: `i32`[3, B], in this
+/// What the planning kernel found for one ragged length of each request: `i32`[B, 3], in this
 /// order.
 enum class Found : uint8_t { Start, Length, IsBad };
 mlir::Value foundOf(Builder &b, const RequestSizes &sizes, const ir::Length &length);
+
+/// Marks an i32 that is the same for a whole item: see `earlyAttrName`.
+Val early(Val value);
 
 /// An input with all its requests, as a kernel that runs once sees it.
 mlir::Value importWhole(Builder &b, mlir::Value input);

@@ -59,9 +59,7 @@ private:
       return b.divide(item, ownItems);
     Val request = searchLast(b.scalar(sizes.batch()), item,
                              [&](Val number) { return planner.itemsBefore(plan(), number); });
-    Val own = item - planner.itemsBefore(plan(), request);
-    own.getDefiningOp()->setAttr(earlyAttrName, b.getUnitAttr());
-    return {request, own};
+    return {request, item - early(planner.itemsBefore(plan(), request))};
   }
 
   bool varies(ScalarOp scalar) const { return sizes.varies(sizes.ofRequest(expressionOf(scalar))); }
