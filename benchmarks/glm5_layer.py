@@ -32,6 +32,7 @@ SMALL = {
 }
 #: The two sides round differently, and so choose a few different pools.
 AGREEMENT = 0.1
+SPARE_BYTES = 1 << 30
 
 
 def step(layer: Any, hidden: torch.Tensor, upstream: torch.Tensor) -> list[torch.Tensor]:
@@ -49,7 +50,10 @@ def inputs(layer: Any, tokens: int) -> torch.Tensor:
 
 
 def fits(layer: Any, tokens: int) -> bool:
+    """With a little to spare, since repeated steps fragment the memory."""
+    layer.zero_grad()
     torch.cuda.empty_cache()
+    _spare = torch.empty(SPARE_BYTES, dtype=torch.uint8, device="cuda")
     try:
         step(layer, *inputs(layer, tokens))
     except torch.OutOfMemoryError:

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import torch
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from sparse_attn.patterns import Pattern, indices, select, top_k, top_p
@@ -52,13 +53,20 @@ def measure(model: Any, windows: torch.Tensor, pattern: Pattern) -> Point:
 def plot(curves: dict[str, dict[str, Point]], dense: float, title: str, path: Path) -> None:
     figure = Figure(figsize=(7, 4.5), layout="constrained")
     axes = figure.subplots()
-    for name, points in curves.items():
-        axes.plot(*zip(*points.values(), strict=True), marker="o", label=name)
+    for place, (name, points) in enumerate(curves.items()):
+        axes.plot(*zip(*points.values(), strict=True), f"C{place}o-", label=name)
+        style = {
+            "color": f"C{place}",
+            "xytext": (0, 16 * place - 12),
+            "ha": "left" if place else "right",
+        }
         for label, point in points.items():
-            axes.annotate(label, point, xytext=(4, 4), textcoords="offset points", fontsize=8)
+            axes.annotate(label, point, textcoords="offset points", fontsize=8, **style)
     axes.axhline(dense, color="grey", linestyle="--", label="dense")
     axes.set(xscale="log", yscale="log", xlabel="Share of keys read", ylabel="Perplexity")
-    axes.xaxis.set_major_formatter("{x:.0%}")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.xaxis.set_major_formatter(lambda x, _: f"{100 * x:g}%")
+    axes.xaxis.set_minor_formatter("")
     axes.yaxis.set_major_formatter("{x:g}")
     axes.yaxis.set_minor_formatter("{x:g}")
     axes.set_title(title, parse_math=False)

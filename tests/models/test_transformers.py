@@ -136,6 +136,41 @@ def test_qwen4_exp_with_the_positions_of_images():
     compare_training(*stock_and_switched("qwen4_exp"), tokens(2, LENGTH), position_ids=positions)
 
 
+def test_qwen4_exp_generating_from_images():
+    vision = {"depth": 1, "num_heads": 2, "patch_size": 2, "num_position_embeddings": 16}
+    vision |= dict.fromkeys(("hidden_size", "intermediate_size", "out_hidden_size"), 32)
+    text = families.qwen4_exp().config.to_dict()
+    config = hf.Qwen4ExpConfig(text_config=text, vision_config=vision, image_token_id=0)
+    stock = families.shaken(hf.Qwen4ExpForConditionalGeneration(config))
+    ids, real = tokens(2, 25), torch.ones(2, 25, dtype=torch.long)
+    ids[:, 8:12] = real[1, :3] = 0
+    given = {
+        "attention_mask": real,
+        "pixel_values": torch.randn(32, 12 * config.vision_config.temporal_patch_size),
+        "image_grid_thw": torch.tensor([[1, 4, 4]] * 2),
+        "mm_token_type_ids": (ids == 0).int(),
+        "suppress_tokens": [0],
+    }
+    expected = generate(stock, ids, **given)[1]
+    assert_close(generate(enable(stock), ids, **given)[1], expected)
+
+
+def test_drafts_are_rolled_back():
+    stock, ours = stock_and_switched("deepseek_v32")
+    ids = tokens(1, 9).repeat(1, 3)
+    drafted = ours.generate(ids, max_new_tokens=12, prompt_lookup_num_tokens=3)
+    assert torch.equal(drafted, stock.generate(ids, max_new_tokens=12))
+
+
+@each_family
+def test_one_token_beside_a_row_of_padding(family):
+    stock, ours = stock_and_switched(family)
+    ids = tokens(2, 1)
+    logits = generate(ours, ids, attention_mask=torch.tensor([[1], [0]]))[1]
+    assert logits.isfinite().all()
+    assert_close(logits[:1], generate(stock, ids[:1])[1])
+
+
 class Adapted(torch.nn.Module):
     def __init__(self, base):
         super().__init__()

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from sparse_attn import _calls, builtin, patterns
-from sparse_attn._program import program_of
+from sparse_attn._program import Program
 from sparse_attn.transformers._compressed_cache import CompressedLayer, Step
 from sparse_attn.transformers._layout import Layout, layout_of
 from sparse_attn.transformers._rotary import rotate
 
-_COMPRESS = """
+_COMPRESS = Program.from_text("""
 sparse_attn.program @compress version 1
     dims(B, N, C, D)
     params(pool: int, eps: real)
@@ -24,8 +24,8 @@ sparse_attn.program @compress version 1
   %entries = rms_norm %pooled weight(%norm) eps(eps)
   return entries = %entries
 }
-"""
-_CHOOSE = """
+""")
+_CHOOSE = Program.from_text("""
 sparse_attn.program @choose_entries version 1
     dims(B, S, N, H, D)
     params(budget: int, index_fp8: int)
@@ -48,7 +48,7 @@ sparse_attn.program @choose_entries version 1
   %indices, %counts = list %chosen
   return indices = %indices
 }
-"""
+""")
 
 
 def _rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
@@ -75,7 +75,7 @@ def _cache_entries(layer: Any, step: Step, poolings: list[list[Tensor]]) -> list
     for place, (*_, bias, norm) in enumerate(poolings):
         x, gate = rows[1 + 2 * place : 3 + 2 * place]
         parameters = {"pool": pool, "eps": layer.config.rms_norm_eps}
-        normed = program_of(_COMPRESS)(x, gate, bias.float(), norm.float(), **parameters).entries
+        normed = _COMPRESS(x, gate, bias.float(), norm.float(), **parameters).entries
         fresh.append(_rotate(normed, *tables))
     return step.add_entries(pool, numbers, fresh)
 
@@ -102,8 +102,7 @@ def _continue(
     if entries:
         complete = ((step.positions + 1) // layer.compressor.compress_rate).int()
         if selecting:
-            choose = program_of(_CHOOSE)
-            chosen = choose(index[0], entries[1].detach(), index[1], complete, **selecting).indices
+            chosen = _CHOOSE(index[0], entries[1].detach(), index[1], complete, **selecting).indices
         else:
             every = torch.arange(entries[0].shape[1], device=q.device, dtype=torch.int32)
             chosen = every.where(every < complete[..., None], -1)

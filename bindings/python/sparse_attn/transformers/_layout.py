@@ -11,7 +11,7 @@ from sparse_attn._calls import length_of
 from sparse_attn._error import Error
 from sparse_attn._program import Program
 
-_with_views = functools.lru_cache(1024)(Program.with_views)
+_with_views = torch.compiler.disable(functools.lru_cache(1024)(Program.with_views))
 
 
 def take(x: Tensor, rows: Tensor) -> Tensor:
@@ -159,6 +159,8 @@ def layout_of(layer: Any, hidden: Tensor, mask: Any, cache: Any) -> Layout:
     if layer.training and layer.attention_dropout:
         raise Error("'attention_dropout' must be 0 in training", "unsupported")
     if isinstance(mask, Layout):
+        if cache is None and mask.keys > mask.queries:
+            raise Error("gradient checkpointing drops 'past_key_values'", "unsupported")
         return mask
     batch, queries = hidden.shape[:2]
     past = 0 if cache is None else cache.get_seq_length(layer.layer_idx)

@@ -5,13 +5,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sparse_attn._program import program_of
+from sparse_attn._program import Program
 from sparse_attn.transformers._layout import layout_of
 from sparse_attn.transformers._rotary import by_pair, rotate
 
 # The built-in program, but that each pool names its row of the tables: images give every sequence
 # angles of its own.
-_PROGRAM = """
+_PROGRAM = Program.from_text("""
 sparse_attn.program @qwen4_exp version 1
     dims(B, S, N, H, G, D, Hi, Di, T, R)
     params(budget: int, pool: int, index_fp8: int, eps: real, scale: real)
@@ -36,7 +36,7 @@ sparse_attn.program @qwen4_exp version 1
   %out = gate (%mixed, %gate)
   return out = %out
 }
-"""
+""")
 
 
 def forward(
@@ -70,7 +70,7 @@ def forward(
     rows = layout.slots[:, ::pool][:, : layout.longest // pool].to(q.device, torch.int32)
     rotary = [x[:, : layout.keys].flatten(0, 1) for x in tables]
     outputs = layout.run(
-        program_of(_PROGRAM),
+        _PROGRAM,
         [q, k, v, gate, index_q, index_k, norm.weight.detach(), *rotary, rows],
         budget=indexer.token_budget,
         pool=pool,
