@@ -201,7 +201,7 @@ public:
               layout.strides.data(), layout.box.data(), steps.data(), cuda::MapInterleave::None,
               cuda::MapSwizzle::Bytes128, cuda::MapPromotion::Bytes128, cuda::MapFill::Zeros),
           "encode a tensor map");
-    std::ranges::copy(encoded, map.begin());
+    std::copy_n(encoded.data(), encoded.size(), map.data());
   }
 
   void clear(void *data, size_t bytes, void *stream) override {

@@ -39,8 +39,9 @@ void insertAxis(TensorView &tensor, int axis, int64_t size, int64_t stride) {
 }
 
 /// What a tensor map describes.
-TensorView described(const TensorView &tensor, const Plan::Argument &map) {
+TensorView described(const TensorView &tensor, void *data, const Plan::Argument &map) {
   TensorView result = tensor;
+  result.data = data;
   for (size_t i = 0; i < map.axes.size(); ++i) {
     result.sizes[i] = tensor.sizes[map.axes[i]];
     result.strides[i] = tensor.strides[map.axes[i]];
@@ -246,28 +247,27 @@ void Launch::runKernel(const Kernel &kernel, size_t round, const LaunchTarget &t
   if (blocks == 0)
     return;
 
-  auto tensorAt = [&](size_t index) {
+  auto tensorAt = [&](size_t index) -> std::pair<const TensorView &, void *> {
     if (index < inputs.size())
-      return inputs[index];
-    if (index < inputs.size() + outputs.size())
-      return outputs[index - inputs.size()];
-    const Temporary &temporary = temporaries[index - inputs.size() - outputs.size()];
-    TensorView view = temporary.view;
-    view.data = workspace + temporary.offset;
-    return view;
+      return {inputs[index], inputs[index].data};
+    index -= inputs.size();
+    if (index < outputs.size())
+      return {outputs[index], outputs[index].data};
+    const Temporary &temporary = temporaries[index - outputs.size()];
+    return {temporary.view, workspace + temporary.offset};
   };
 
   alignas(tensorMapBytes) std::array<std::byte, maxArgumentBytes> arguments;
-  std::ranges::copy(kernel.arguments, arguments.begin());
+  std::copy_n(kernel.arguments.data(), kernel.arguments.size(), arguments.data());
   for (const RoundField &field : kernel.roundFields)
     std::memcpy(&arguments[field.offset], values++, field.bytes);
   for (const TensorField &field : kernel.tensorFields) {
-    const TensorView tensor = tensorAt(field.tensor);
+    const auto [layout, data] = tensorAt(field.tensor);
     std::byte *place = &arguments[field.offset];
     if (!field.map)
-      std::memcpy(place, static_cast<const void *>(&tensor.data), sizeof tensor.data);
+      std::memcpy(place, static_cast<const void *>(&data), sizeof data);
     else
-      target.device.encodeTensorMap(described(tensor, *field.map), field.map->box,
+      target.device.encodeTensorMap(described(layout, data, *field.map), field.map->box,
                                     std::span<std::byte, tensorMapBytes>(place, tensorMapBytes));
   }
   target.kernels.launch(kernel.index, blocks, {arguments.data(), kernel.arguments.size()},

@@ -52,17 +52,17 @@ double measureHostTime(const ParsedProgram &program, const Problem &problem, Cud
   call.workspace = workspace.get();
 
   // A burst is too short to fill the driver's queue, which would make the host wait.
-  using Clock = std::chrono::steady_clock;
-  constexpr int burst = 20, mostBursts = 50;
-  const Clock::time_point deadline = Clock::now() + std::chrono::milliseconds(100);
-  std::vector<double> times;
-  for (int bursts = 0; bursts == 0 || (bursts < mostBursts && Clock::now() < deadline); ++bursts) {
+  constexpr double burstMilliseconds = 10;
+  const double once = gpu.time(2, /*flushL2=*/false, [&] { dispatcher.run(call); }).back();
+  const int burst = int(std::clamp(burstMilliseconds / std::max(once, 1e-3), 1.0, 20.0));
+  std::vector<double> times(burst == 1 ? 5 : 25);
+  for (double &time : times) {
     gpu.time(1, /*flushL2=*/false, [&] {
-      for (int i = 0; i < burst && (i < 3 || Clock::now() < deadline); ++i) {
-        const Clock::time_point start = Clock::now();
+      using Clock = std::chrono::steady_clock;
+      const Clock::time_point start = Clock::now();
+      for (int i = 0; i < burst; ++i)
         dispatcher.run(call);
-        times.push_back(std::chrono::duration<double, std::micro>(Clock::now() - start).count());
-      }
+      time = std::chrono::duration<double, std::micro>(Clock::now() - start).count() / burst;
     });
   }
   std::ranges::sort(times);
