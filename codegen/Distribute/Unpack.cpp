@@ -23,10 +23,15 @@ public:
     high = pack(scale, scale);
     Val rest = scale - widen(high);
     low = pack(rest, rest);
+    whole = pack(scale * 0x1p120, scale * 0x1p120);
   }
 
+  /// Whether one bf16 holds the scale and the missing factor, as it does for the powers of two that
+  /// many engines use.
+  Val isShort() const { return equal(widen(whole) * 0x1p-120, scale); }
+
   /// Bytes `2 * half` and `2 * half + 1` of `codes`.
-  Val pair(Val codes, int64_t half) const {
+  Val pair(Val codes, int64_t half, bool scaleIsShort) const {
     // Extends each byte to 16 bits by its sign.
     Val spread =
         t.compute(t.getI32Type(), "permute_bytes", {}, {codes, t.i32(half == 0 ? 0x9180 : 0xb3a2)});
@@ -36,7 +41,10 @@ public:
     }
     constexpr uint32_t twoTo120 = 0x7b80;
     Val negativeZero = both(0x8000);
-    Val values = multiplyAdd((spread << 4) & both(0x87f0), both(twoTo120), negativeZero);
+    Val small = (spread << 4) & both(0x87f0);
+    if (scaleIsShort)
+      return multiplyAdd(small, whole, negativeZero);
+    Val values = multiplyAdd(small, both(twoTo120), negativeZero);
     return multiplyAdd(values, high, multiplyAdd(values, low, negativeZero));
   }
 
@@ -55,6 +63,7 @@ private:
   Val scale;
   Val high;
   Val low;
+  Val whole;
 };
 
 /// Eight lanes in a row have eight rows, so neither reads nor writes meet in a bank.
@@ -63,35 +72,37 @@ void lower(Thread &t, UnpackOp op) {
   int64_t groups = shape.columns / slabBytes;
   Place from = t.place(op.getRecords());
   Place to = t.place(op.getBuffer());
-  t.call("sync_warp", {}, {});
   Val thread = t.threadId();
   Val row = thread / warpSize * warpRows + thread % warpRows;
   Val half = thread % warpSize / warpRows;
   Val none = t.i32(0);
   t.loop(none, t.i32(groups), t.i32(1), [&](Val group) {
     Val bits = t.call(t.getI32Type(), "ld_shared", {},
-                      from.address(row, none, t.i32(groups * groupPieces)) + group * 4);
-    auto read = [&](int64_t i) {
-      Val words = t.array(pieceWords, t.getI32Type());
+                      from.address(row, none, t.i32(groups * groupPieces)) +
+                          (group + to.firstPiece / (2 * groupPieces)) * 4);
+    // A read cannot pass a write, so all come first.
+    Vals pieces;
+    for (int64_t i = 0; i < groupPieces / 2; ++i)
       t.call("ld_shared_quad", {},
-             {words, from.address(row, half * (groupPieces / 2), t.i32(i)) + group * from.slab()});
-      return words;
-    };
-    Val next = read(0);
+             {pieces.emplace_back(t.array(pieceWords, t.getI32Type())),
+              from.address(row, half * (groupPieces / 2), t.i32(i)) + group * from.slab()});
     Scaler scaler(t, shape.element, t.compute(t.getF32Type(), "as_float", {}, bits));
-    for (int64_t i = 0; i < groupPieces / 2; ++i) {
-      // A read cannot pass a write, so each starts a piece early.
-      Val codes = std::exchange(next, i + 1 < groupPieces / 2 ? read(i + 1) : Val());
-      for (int64_t part = 0; part < 2; ++part) {
-        Values inputs{to.address(row, none, t.i32(2 * i + part)) + (group * 2 + half) * to.slab(),
-                      t.i1(true)};
+    auto write = [&](bool scaleIsShort) {
+      for (int64_t i = 0; i < groupPieces; ++i) {
+        Values inputs{to.address(row, none, t.i32(i)) + (group * 2 + half) * to.slab(), t.i1(true)};
         for (int64_t word = 0; word < pieceWords; ++word)
-          inputs.push_back(scaler.pair(t.extract(codes, 2 * part + word / 2), word % 2));
+          inputs.push_back(
+              scaler.pair(t.extract(pieces[i / 2], i % 2 * 2 + word / 2), word % 2, scaleIsShort));
         t.call("st_shared_quad", {}, inputs);
       }
-    }
+    };
+    if (shape.element.isBF16() && !getenv("DECODE_GENERAL"))
+      t.when(
+          t.call(t.getI1Type(), "any_lane", {}, ~scaler.isShort()), [&] { write(false); },
+          [&] { write(true); });
+    else
+      write(false);
   });
-  t.call("sync_warp", {}, {});
 }
 
 } // namespace

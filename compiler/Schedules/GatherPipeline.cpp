@@ -117,24 +117,24 @@ private:
     });
   }
 
-  /// While one step's records are unpacked, the next step's are on their way to L2.
+  /// A part is fetched as soon as that of the step before is unpacked.
   void gatherRecords(Slicer &item, const Records &records) {
-    ListsAhead lists(b, item, a.loop, a.keys.getGather(), /*held=*/2);
-    Val count = lists.steps();
-    auto fetch = [&](Val index, const Slicer &step, const Slicer &next) {
-      records.fetch(step);
-      if (!getenv("DECODE_NO_PREFETCH"))
-        b.when(index + 1 < count, [&] { records.prefetch(next); });
-    };
-    fetch(b.i32(0), lists.first(0), lists.first(1));
+    bool prefetches = getenv("DECODE_PREFETCH");
+    ListsAhead lists(b, item, a.loop, a.keys.getGather(), /*held=*/getenv("DECODE_HELD1") ? 1 : 2);
+    for (int64_t part = 0; part < records.parts(); ++part)
+      records.fetch(lists.first(0), part);
     sendQueries(item);
     lists.forEachStep([&](Val index, MutableArrayRef<Slicer> step) {
-      b.add<CopyWaitOp>();
       Value main = acquireMain(step[0]);
       sendSide([&](Value side) { records.copyRest(step[0], b.view(sides.buffers, side)); });
-      records.unpack(b.view(mains.buffers, main));
-      commitMain(main);
-      b.when(index + 1 < count, [&] { fetch(index + 1, step[1], step[2]); });
+      for (int64_t part = 0; part < records.parts(); ++part) {
+        records.unpack(part, mains.buffers, main);
+        if (part + 1 == records.parts())
+          b.add<CommitOp>(mains.channel, main, /*stores=*/true, /*no_copies=*/true);
+        b.when(index + 1 < lists.steps(), [&] { records.fetch(step[1], part); });
+      }
+      if (prefetches)
+        b.when(index + 2 < lists.steps(), [&] { records.prefetch(step[2]); });
     });
   }
 

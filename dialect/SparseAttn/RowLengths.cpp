@@ -18,7 +18,7 @@ std::optional<int64_t> valueOf(const Expr &bucket, Operation *user) {
 } // namespace
 
 Expr fewRowsBucket(Value scores, const Expr &k) {
-  constexpr int64_t mostRows = 64;
+  constexpr int64_t mostRows = 16;
   const ScoresLayout layout = layoutOfScores(scores);
   const Expr tokens =
       rowsOfAllRequests(scores.getParentBlock()->getParentOp(), {layout.batch, layout.queries});
