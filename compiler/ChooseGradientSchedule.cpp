@@ -76,19 +76,22 @@ private:
   Choice fewRows() {
     Choice choice = ofWholeRows(ScheduleKind::GradientFewRows);
     choice.heads = std::clamp<int64_t>(powerOfTwoFrom(problem.sharingHeads), warpRows, 64);
-    choice.keys = knob("X_FKEYS", 32);
-    choice.stages = knob("X_FSTAGES", 2);
+    choice.keys = 32;
     choice.occupancy = fewRowsOccupancy(
         choice, budget, queryBytes(choice.heads) + choice.stages * keyBytes(choice.keys),
         choice.values / 2 + (hasRegion() || problem.hasLeftover ? 160 : 104));
     return choice;
   }
 
+  /// A block's shared memory for tiles. The rest holds four steps' values for `rows` streamed
+  /// queries.
+  int64_t roomOf(int64_t occupancy, int64_t rows) const {
+    return (budget + 2 * reservedBytes) / occupancy - 2 * reservedBytes - 32 * rows;
+  }
+
   /// Spends what two stages leave on a second buffer for what an item holds, then on more stages.
-  void fillSharedMemory(Choice &choice, int64_t held, int64_t streamed) const {
-    int64_t room = (budget + reservedBytes) / choice.occupancy - 4 * reservedBytes +
-                   (choice.occupancy == 1 ? reservedBytes : 0);
-    choice.queryStages = room >= 2 * held + 3 * streamed && choice.resident == 0 ? 2 : 1;
+  static void fillSharedMemory(Choice &choice, int64_t room, int64_t held, int64_t streamed) {
+    choice.queryStages = room >= 2 * held + 3 * streamed ? 2 : 1;
     choice.stages = std::clamp<int64_t>((room - choice.queryStages * held) / streamed, 2, 4);
   }
 
@@ -98,13 +101,12 @@ private:
     packRows(choice, problem, rows);
     // A thread holds the gradient and both products; regions need room too.
     int64_t registers = hasRegion() ? 160 : 192;
-    choice.keys = knob("X_QKEYS", 128);
-    choice.resident = knob("X_RESIDENT", 0);
+    choice.keys = 128;
     while (choice.values / 2 + choice.keys > registers ||
            queryBytes(rows) + 2 * keyBytes(choice.keys) > budget)
       choice.keys = shrink(choice.keys);
     choice.tight = hasRegion() || problem.hasLeftover;
-    fillSharedMemory(choice, queryBytes(rows), keyBytes(choice.keys));
+    fillSharedMemory(choice, budget, queryBytes(rows), keyBytes(choice.keys));
     return choice;
   }
 
@@ -133,16 +135,16 @@ private:
     int64_t registers = hasRegion() ? 176 : knob("X_KREGS", 208);
     int64_t rows = 128;
     while (rows > 16 && (choice.values / 2 + rows * 5 / 4 > registers ||
-                         keyBytes(choice.keys) + 2 * queryBytes(rows) > budget - 2 * reservedBytes))
+                         keyBytes(choice.keys) + 2 * queryBytes(rows) > roomOf(1, rows)))
       rows = isSelected ? rows - 16 : shrink(rows);
     packRows(choice, problem, rows);
     choice.runs = isSelected ? rows / 16 : 1;
-    choice.tight = knob("X_KTIGHT", hasRegion() || problem.hasLeftover);
-    if (choice.keys == 64 &&
-        keyBytes(64) + 2 * queryBytes(rows) <= budget / 2 - 4 * reservedBytes &&
+    choice.tight = true;
+    if (choice.keys == 64 && keyBytes(64) + 2 * queryBytes(rows) <= roomOf(2, rows) &&
         choice.depth <= 192)
       choice.occupancy = 2;
-    fillSharedMemory(choice, keyBytes(choice.keys), queryBytes(rows));
+    fillSharedMemory(choice, roomOf(choice.occupancy, rows), keyBytes(choice.keys),
+                     queryBytes(rows));
     return choice;
   }
 

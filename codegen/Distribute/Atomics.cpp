@@ -46,6 +46,8 @@ public:
   }
 
   void addFloats() {
+    if (runs() % 2 == 0)
+      return addFloatsInLines();
     Val column = firstColumn + thread % 4 * 4;
     Access start = box.rowAt(entry, column, /*gathered=*/true);
     t.unrolled(runs(), [&](Val run) {
@@ -53,6 +55,31 @@ public:
       Values inputs{to.address, to.ok};
       llvm::append_range(inputs, termsOf(run));
       t.call("red_global_quad", {}, inputs);
+    });
+  }
+
+  /// L2 adds whole lines a fifth faster. So two quads trade a run of each 32 columns, and then add
+  /// 128 bytes of one quad's row, and 128 of the other's.
+  void addFloatsInLines() {
+    Val isSecond = differs(thread & 4, 0);
+    Val other = t.shuffleXor(entry, 4);
+    Val column = firstColumn + thread % 8 * 4;
+    std::array starts{box.rowAt(select(isSecond, other, entry), column, /*gathered=*/true),
+                      box.rowAt(select(isSecond, entry, other), column, /*gathered=*/true)};
+    t.unrolled(runs() / 2, [&](Val line) {
+      std::array<Values, 2> inputs;
+      for (auto [start, own] : llvm::zip_equal(starts, inputs)) {
+        Access to = box.along(start, column, line * (2 * runColumns));
+        own = {to.address, to.ok};
+      }
+      Vals lefts = termsOf(line * 2);
+      for (auto [left, right] : llvm::zip_equal(lefts, termsOf(line * 2 + 1))) {
+        Val received = t.shuffleXor(select(isSecond, left, right), 4);
+        inputs[0].push_back(select(isSecond, received, left));
+        inputs[1].push_back(select(isSecond, right, received));
+      }
+      for (const Values &own : inputs)
+        t.call("red_global_quad", {}, own);
     });
   }
 

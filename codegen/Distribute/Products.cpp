@@ -21,11 +21,9 @@ public:
     // ptxas would hoist each descriptor of a buffer that stays, into vector registers.
     auto view = buffer.getDefiningOp<ViewOp>();
     auto loop = op->getParentOfType<scf::ForOp>();
-    auto kind = op->getParentOfType<KernelOp>().getScheduleAttr();
-    if (loop && (getenv("X_FRESH") || (kind && kind.getKind() >= ScheduleKind::GradientTiles)))
-      if (!view || loop.isDefinedOutsideOfLoop(view.getSlot()) || t[view.getSlot()].constant() ||
-          !first.constant())
-        start = t.shuffle(start, t.i32(0));
+    if (loop && (!view || loop.isDefinedOutsideOfLoop(view.getSlot()) ||
+                 t[view.getSlot()].constant() || !first.constant()))
+      start = t.shuffle(start, t.i32(0));
   }
 
   /// For the rows or columns from `skipped` on, and 32 bytes of the summed axis. `leading` and

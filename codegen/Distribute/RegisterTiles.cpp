@@ -47,15 +47,20 @@ void lower(Thread &t, MapOp op) {
 /// A word for each of the thread's two rows, with a bit for each of its columns.
 void lower(Thread &t, MaskOp op) {
   Fragment fragment(op.getInput());
-  int64_t columns = fragment.elements / 2;
+  // A lane holds pairs of neighbouring columns, and a quad four such pairs.
+  int64_t together = op.getColumnRun() % 2 == 0 ? 2 : 1;
+  int64_t columns = fragment.elements / 2 / together;
+  int64_t lanes =
+      std::gcd(std::gcd(static_cast<int64_t>(op.getColumnRun()), 8) / together, columns);
   // Eight neighbouring quads hold eight neighbouring rows.
-  int64_t quads = std::gcd(std::gcd(static_cast<int64_t>(op.getRun()), 8), columns);
+  int64_t quads = std::gcd(std::gcd(static_cast<int64_t>(op.getRun()), 8), columns / lanes);
+  int64_t turns = columns / lanes / quads;
   bool rowsAgree = op.getRun() % warpRows == 0;
   Val thread = t.threadId();
   std::pair<Val, Val> origin = t.origin(fragment, thread);
   auto tryColumn = [&](Val turn, const Vals &words) {
-    Val i = thread / 4 % quads * (columns / quads) + turn;
-    Val bit = t.make<arith::ShLIOp>(t.i32(1), i);
+    Val i = ((thread / 4 % quads * lanes + thread % lanes) * turns + turn) * together;
+    Val bit = t.make<arith::ShLIOp>(t.i32(2 * together - 1), i);
     Values next;
     for (auto [half, word] : llvm::enumerate(words)) {
       t.mapping.map(op.getBody()->getArguments(),
@@ -66,11 +71,12 @@ void lower(Thread &t, MaskOp op) {
     return next;
   };
   // Eight at a time keep reads in flight, without the registers that all would take.
-  Vals words = t.loop(t.i32(0), t.i32(columns / quads), t.i32(1),
-                      Values(rowsAgree ? 1 : 2, t.i32(0)), tryColumn, std::gcd(columns / quads, 8));
+  Vals words = t.loop(t.i32(0), t.i32(turns), t.i32(1), Values(rowsAgree ? 1 : 2, t.i32(0)),
+                      tryColumn, std::gcd(turns, 8));
   for (Val &word : words)
-    for (int64_t mask = 4; mask < 4 * quads; mask *= 2)
-      word = word | t.shuffleXor(word, mask);
+    for (int64_t mask = 1; mask < 4 * quads; mask *= 2)
+      if (mask < lanes || mask >= 4)
+        word = word | t.shuffleXor(word, mask);
 
   Val tile = t.consume(op.getInput(), op);
   t.unrolled(fragment.elements, [&](Val i) {

@@ -16,10 +16,9 @@ public:
   void build() {
     int64_t warps = schedule.getRows() / warpRows;
     startPersistentKernel(b, g.kernel, "few-rows", 2 * warps, schedule.getOccupancy());
-    for (LoadOp load : g.held)
-      rings[load] = Ring(b, schedule.getQueryStages(), shapeOf(load));
+    held = SharedRing(b, schedule.getQueryStages(), g.held);
     for (Value tile : g.streamed)
-      rings[tile] = Ring(b, schedule.getStages(), shapeOf(tile));
+      rings[tile] = SharedRing(b, schedule.getStages(), tile);
     b.role("Gradient", warps, /*registers=*/0, /*solo=*/false,
            [&] { g.forEachItem(b, [&](Slicer &item) { consume(item); }); });
     b.role("Gather", warps, /*registers=*/0, /*solo=*/false, [&] {
@@ -32,23 +31,13 @@ private:
   void gather(Slicer &item) {
     forEachList(b, item, g.loop, list, [&](Slicer &step, Val index) {
       for (Value tile : g.streamed)
-        rings[tile].copy(b, step, tile.getDefiningOp<LoadOp>());
-      b.when(equal(index, 0), [&] {
-        for (LoadOp load : g.held)
-          rings[load].copy(b, step, load);
-      });
+        rings[tile].copy(b, step);
+      b.when(equal(index, 0), [&] { held.copy(b, step); });
     });
   }
 
-  void receive(Slicer &slicer, Value tile) {
-    slots[tile] = b.make<WaitOp>(rings[tile].channel);
-    GradientLoop::place(b, slicer, tile, rings[tile].buffers, slots[tile]);
-  }
-  void release(Value tile) { b.add<ReleaseOp>(rings[tile].channel, slots[tile]); }
-
   void consume(Slicer &item) {
-    for (LoadOp load : g.held)
-      receive(item, load);
+    held.receive(b, item);
     SmallVector<MmaOp> all = g.products;
     all.append(g.sums);
     g.run(b, item, [&](Slicer &step, Val isLast) {
@@ -58,16 +47,13 @@ private:
         Value tile = GradientLoop::wholeOf(mma.getB());
         auto readsTile = [&](MmaOp other) { return GradientLoop::wholeOf(other.getB()) == tile; };
         if (llvm::none_of(ArrayRef(all).take_front(i), readsTile))
-          receive(step, tile);
+          rings[tile].receive(b, step);
         step(mma.getResult());
         if (llvm::none_of(ArrayRef(all).drop_front(i + 1), readsTile))
-          release(tile);
+          rings[tile].release(b);
         if (mma != g.products.back())
           continue;
-        b.when(isLast, [&] {
-          for (LoadOp load : g.held)
-            release(load);
-        });
+        b.when(isLast, [&] { held.release(b); });
         for (Operation *op : g.elementwise())
           step(op->getResult(0));
       }
@@ -78,9 +64,9 @@ private:
   ScheduleAttr schedule;
   Builder b;
   Value list;
-  /// By the tile that they hold.
-  DenseMap<Value, Ring> rings;
-  DenseMap<Value, Value> slots;
+  SharedRing held;
+  /// By the tile that they stream.
+  DenseMap<Value, SharedRing> rings;
 };
 
 } // namespace

@@ -21,7 +21,8 @@ std::optional<GradientLoop> GradientLoop::match(KernelOp kernel) {
       g.loop = loop;
   if (!g.loop)
     return missing("a loop of products");
-  llvm::append_range(g.held, g.work.getOps<LoadOp>());
+  for (LoadOp load : g.work.getOps<LoadOp>())
+    g.held.push_back(load);
   for (Operation &op : *g.loop.getBody()) {
     if (isa<LoadOp, StackOp>(op) && llvm::none_of(op.getUsers(), llvm::IsaPred<StackOp>))
       g.streamed.push_back(op.getResult(0));
@@ -31,9 +32,7 @@ std::optional<GradientLoop> GradientLoop::match(KernelOp kernel) {
   auto readsStreamed = [&](MmaOp mma) {
     return llvm::is_contained(g.streamed, wholeOf(mma.getB()));
   };
-  auto readsHeld = [&](MmaOp mma) {
-    return llvm::is_contained(g.held, mma.getA().getDefiningOp<LoadOp>());
-  };
+  auto readsHeld = [&](MmaOp mma) { return llvm::is_contained(g.held, mma.getA()); };
   auto hasLoads = [](Value tile) { return !llvm::is_contained(partsOf(tile), LoadOp()); };
   if (g.products.empty() || !llvm::all_of(g.products, readsHeld) ||
       !llvm::all_of(llvm::concat<MmaOp>(g.products, g.sums), readsStreamed) ||
@@ -89,10 +88,12 @@ void GradientLoop::run(Builder &b, Slicer &item, function_ref<void(Slicer &, Val
   };
   Vals last = b.loop(b.i32(0), steps, b.i32(1), item(loop.getInitArgs()), oneStep);
   b.comment("Results");
-  item.bind(loop.getResults(), Values(ArrayRef(last)));
+  // What the stores need of the item is worked out again, so that it takes no registers till then.
+  Slicer after = atItem(b, b.uniform(item(work.getBody()->getArgument(0))));
+  after.bind(loop.getResults(), Values(ArrayRef(last)));
   for (Operation *op = loop->getNextNode(); op; op = op->getNextNode())
     if (op->getNumResults() == 0)
-      item.emit(op);
+      after.emit(op);
 }
 
 SmallVector<Operation *> GradientLoop::elementwise() {
@@ -103,6 +104,37 @@ SmallVector<Operation *> GradientLoop::elementwise() {
           tile && tile.getRank() == 2)
         ops.push_back(&op);
   return ops;
+}
+
+SharedRing::SharedRing(Builder &b, int64_t slots, ValueRange tiles)
+    : tiles(tiles), channel(b.make<ChannelOp>(slots, IntegerAttr(), IntegerAttr(), IntegerAttr())) {
+  for (Value tile : tiles)
+    buffers.push_back(b.alloc(slots, shapeOf(tile)));
+}
+
+void SharedRing::send(Builder &b, Slicer &slicer, Eviction eviction) const {
+  // A box may depend on a read, which should not wait for the slot.
+  for (Value tile : tiles)
+    for (LoadOp load : GradientLoop::partsOf(tile))
+      slicer(load.getIndices());
+  Value next = b.make<AcquireOp>(channel);
+  for (auto [tile, own] : llvm::zip_equal(tiles, buffers))
+    for (auto [i, load] : llvm::enumerate(GradientLoop::partsOf(tile)))
+      slicer.fill(load, own, channel, next, eviction).setRow(i * shapeOf(load).rows);
+  b.add<CommitOp>(channel, next);
+}
+
+void SharedRing::copy(Builder &b, Slicer &slicer) const {
+  Value next = b.make<AcquireOp>(channel);
+  for (auto [tile, own] : llvm::zip_equal(tiles, buffers))
+    slicer.copy(tile.getDefiningOp<LoadOp>(), b.view(own, next), Eviction::Normal);
+  b.add<CommitOp>(channel, next);
+}
+
+void SharedRing::receive(Builder &b, Slicer &slicer) {
+  slot = b.make<WaitOp>(channel);
+  for (auto [tile, own] : llvm::zip_equal(tiles, buffers))
+    GradientLoop::place(b, slicer, tile, own, slot);
 }
 
 } // namespace sparse_attn::tile

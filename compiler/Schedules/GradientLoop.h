@@ -21,7 +21,7 @@ struct GradientLoop {
   KernelOp kernel;
   WorkOp work;
   mlir::scf::ForOp loop;
-  llvm::SmallVector<LoadOp> held;
+  Values held;
   /// Loads, or stacks of them.
   Values streamed;
   llvm::SmallVector<MmaOp> products;
@@ -44,6 +44,27 @@ struct GradientLoop {
   void run(Builder &b, Slicer &item, llvm::function_ref<void(Slicer &, Val)> body);
   /// The ops of a step between the products and the sums, without the loads and scalars.
   llvm::SmallVector<mlir::Operation *> elementwise();
+};
+
+/// A ring whose slots each hold several loaded tiles.
+class SharedRing {
+public:
+  SharedRing() = default;
+  SharedRing(Builder &b, int64_t slots, mlir::ValueRange tiles);
+
+  /// Fills the next slot by TMA, or by copies that the role's threads share.
+  void send(Builder &b, Slicer &slicer, Eviction eviction) const;
+  void copy(Builder &b, Slicer &slicer) const;
+  /// Waits for the next slot, and has `slicer` read the tiles from it.
+  void receive(Builder &b, Slicer &slicer);
+  /// The slot last received.
+  void release(Builder &b) const { b.add<ReleaseOp>(channel, slot); }
+
+private:
+  Values tiles;
+  Values buffers;
+  mlir::Value channel;
+  mlir::Value slot;
 };
 
 mlir::LogicalResult applyGradientTiles(GradientLoop &gradient);

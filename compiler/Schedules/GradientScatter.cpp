@@ -22,8 +22,7 @@ public:
 
   void build() {
     startPersistentKernel(b, g.kernel, "with scatter", 4 * warpsPerGroup);
-    for (LoadOp load : g.held)
-      held.emplace_back(b, 1, shapeOf(load));
+    held = SharedRing(b, 1, g.held);
     keyRing = Ring(b, 1, shapeOf(keys));
     present = b.alloc(1, {2, 1, b.getI32Type()});
     for (MmaOp mma : g.loop.getOps<MmaOp>())
@@ -31,15 +30,15 @@ public:
         terms[mma.getA()] = b.alloc(schedule.getStages(), shapeOf(mma.getA()));
     termRing = b.make<ChannelOp>(schedule.getStages(), IntegerAttr(), IntegerAttr(), IntegerAttr());
 
-    // Beside its share of the gradient, a thread has 32 products and what ptxas keeps.
-    int64_t middle = std::max<int64_t>(shapeOf(keys).columns / 4 + 64, 160);
-    int64_t gatherer = middle > 176 ? 24 : 40;
+    // Beside its share of the gradient, a thread has 32 products and what ptxas keeps. Records of
+    // 576 leave too few for all three roles, which then spill a few words outside their steps.
+    int64_t middle = std::clamp<int64_t>(shapeOf(keys).columns / 4 + 72, 160, 208);
+    int64_t gatherer = middle == 208 ? 24 : 32;
     int64_t last = 4 * launchRegisters(4 * warpsPerGroup) - 2 * middle - gatherer;
     b.role("Gradient of queries", 2 * warpsPerGroup, middle, /*solo=*/false,
            [&] { g.forEachItem(b, [&](Slicer &item) { differentiate(item); }); });
-    b.role("Scatter", warpsPerGroup, last, /*solo=*/false, [&] {
-      g.forEachItem(b, [&](Slicer &item) { scatter(item, /*ahead=*/last >= 104 ? 1 : 0); });
-    });
+    b.role("Scatter", warpsPerGroup, last, /*solo=*/false,
+           [&] { g.forEachItem(b, [&](Slicer &item) { scatter(item); }); });
     b.role("Gather", warpsPerGroup, gatherer, /*solo=*/false, [&] {
       g.forEachItem(b, [&](Slicer &item) { gather(item); });
       b.add<CopyWaitOp>();
@@ -49,26 +48,12 @@ public:
 private:
   void gather(Slicer &item) {
     forEachList(b, item, g.loop, keys.getGather(), [&](Slicer &step, Val index) {
-      step.prefetch(keys, 0, shapeOf(keys).columns);
       Value slot = b.make<AcquireOp>(keyRing.channel);
       b.add<PublishOp>(step(presence.getList()), step(presence.getLimit()), b.view(present, slot));
       step.copy(keys, b.view(keyRing.buffers, slot), Eviction::Normal);
       b.add<CommitOp>(keyRing.channel, slot, /*stores=*/true);
-      b.when(equal(index, 0), [&] {
-        for (auto [load, ring] : llvm::zip_equal(g.held, held))
-          ring.send(b, step, load, Eviction::First);
-      });
+      b.when(equal(index, 0), [&] { held.send(b, step, Eviction::First); });
     });
-  }
-
-  /// Every ring of held tiles has one slot.
-  void receiveHeld(Slicer &item) {
-    for (auto [load, ring] : llvm::zip_equal(g.held, held))
-      GradientLoop::place(b, item, load, ring.buffers, b.make<WaitOp>(ring.channel));
-  }
-  void releaseHeld() {
-    for (const Ring &ring : held)
-      b.add<ReleaseOp>(ring.channel, b.i32(0));
   }
 
   Value issue(Slicer &step, MmaOp mma, Value addend) {
@@ -77,7 +62,7 @@ private:
   }
 
   void differentiate(Slicer &item) {
-    receiveHeld(item);
+    held.receive(b, item);
     g.run(b, item, [&](Slicer &step, Val isLast) {
       Value slot = b.make<WaitOp>(keyRing.channel);
       GradientLoop::place(b, step, keys, keyRing.buffers, slot);
@@ -90,7 +75,7 @@ private:
       step.bind(presence.getResult(), b.make<GetOp>(b.getI64Type(), b.view(present, slot)));
       for (auto [product, issued] : llvm::zip_equal(g.products, products))
         step.bind(product.getResult(), b.make<MmaWaitOp>(issued, 0));
-      b.when(isLast, [&] { releaseHeld(); });
+      b.when(isLast, [&] { held.release(b); });
 
       b.comment("Weights and their gradients");
       for (Operation *op : g.elementwise())
@@ -121,27 +106,23 @@ private:
     return issue(step, mma, mma.getAddend() ? issueChain(step, mma.getAddend()) : Value());
   }
 
-  /// The products of `ahead` further runs of columns are in flight during a scatter.
-  void scatter(Slicer &item, size_t ahead) {
-    receiveHeld(item);
+  void scatter(Slicer &item) {
+    held.receive(b, item);
     SmallVector<ScatterOp> scatters(g.loop.getOps<ScatterOp>());
     forEachList(b, item, g.loop, keys.getGather(), [&](Slicer &step, Val) {
       Value slot = b.make<WaitOp>(termRing);
       for (auto [tile, buffers] : terms)
         step.bind(tile, b.view(buffers, slot));
-      Values issued;
-      for (auto [i, op] : llvm::enumerate(scatters)) {
-        while (issued.size() <= i + ahead && issued.size() < scatters.size()) {
-          issued.push_back(issueChain(step, scatters[issued.size()].getValue()));
-          b.add<MmaCommitOp>();
-        }
-        step.bind(op.getValue(), b.make<MmaWaitOp>(issued[i], issued.size() - i - 1));
-        if (i + 1 == scatters.size())
+      for (ScatterOp op : scatters) {
+        Value issued = issueChain(step, op.getValue());
+        b.add<MmaCommitOp>();
+        step.bind(op.getValue(), b.make<MmaWaitOp>(issued, 0));
+        if (op == scatters.back())
           b.add<ReleaseOp>(termRing, slot);
         step.emit(op);
       }
     });
-    releaseHeld();
+    held.release(b);
   }
 
   GradientLoop &g;
@@ -149,7 +130,7 @@ private:
   ScheduleAttr schedule;
   Builder b;
   LoadOp keys;
-  SmallVector<Ring> held;
+  SharedRing held;
   Ring keyRing;
   Value present;
   /// The buffers of the weights and of their gradients, which one channel guards.

@@ -24,16 +24,11 @@ Ring::Ring(Builder &b, int64_t slots, MatrixShape shape)
     : buffers(b.alloc(slots, shape)),
       channel(b.make<ChannelOp>(slots, IntegerAttr(), IntegerAttr(), IntegerAttr())) {}
 
-void Ring::send(Builder &b, Slicer &slicer, ArrayRef<LoadOp> loads, Eviction eviction) const {
-  // A box may depend on a read, which should not wait for the slot.
-  for (LoadOp load : loads)
-    slicer(load.getIndices());
+void Ring::send(Builder &b, Slicer &slicer, LoadOp load, Eviction eviction) const {
+  // The box may depend on a read, which should not wait for the slot.
+  slicer(load.getIndices());
   Value slot = b.make<AcquireOp>(channel);
-  int64_t row = 0;
-  for (LoadOp load : loads) {
-    slicer.fill(load, buffers, channel, slot, eviction).setRow(row);
-    row += shapeOf(load).rows;
-  }
+  slicer.fill(load, buffers, channel, slot, eviction);
   b.add<CommitOp>(channel, slot);
 }
 

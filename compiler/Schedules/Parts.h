@@ -22,8 +22,8 @@ struct Ring {
   Ring() = default;
   Ring(Builder &b, int64_t slots, MatrixShape shape);
 
-  /// Fills the next slot by TMA, with the tiles one below the other.
-  void send(Builder &b, Slicer &slicer, llvm::ArrayRef<LoadOp> loads, Eviction eviction) const;
+  /// Fills the next slot by TMA.
+  void send(Builder &b, Slicer &slicer, LoadOp load, Eviction eviction) const;
   /// Fills the next slot by copies that the role's threads share.
   void copy(Builder &b, Slicer &slicer, LoadOp load) const;
 

@@ -132,10 +132,12 @@ def Tile_MaskOp : Tile_Op<"mask", [RecursiveMemoryEffects, SingleBlock,
                                    AllTypesMatch<["input", "result"]>]> {
   let summary = "Sets to -inf the elements for which a predicate fails";
   let description = [{
-    The region takes the row and the column. It gives the same for all of each `run` rows, so the
-    lanes that hold those share the work: each tries some columns, and they exchange the bits.
+    The region takes the row and the column. It gives the same for all of each `run` rows, and of
+    each `column_run` columns, so the lanes that hold those share the work: each tries some columns,
+    and they exchange the bits.
   }];
-  let arguments = (ins Tile_Matrix:$input, ConfinedAttr<I64Attr, [IntPositive]>:$run);
+  let arguments = (ins Tile_Matrix:$input, ConfinedAttr<I64Attr, [IntPositive]>:$run,
+                       DefaultValuedAttr<ConfinedAttr<I64Attr, [IntPositive]>, "1">:$column_run);
   let results = (outs Tile_Matrix:$result);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "$input `run` $run attr-dict `:` type($input) $region";

@@ -85,10 +85,10 @@ private:
       Values next;
       for (auto [gradient, before] : llvm::zip_equal(gradients, sums)) {
         Val sum = before;
-        if (gradient == problem.dKey)
-          sum = b.mma(terms.scores, queries.columns(column, columnsOf(gradient)), sum, false);
         if (gradient != problem.dKey || problem.sharesRecord)
           sum = b.mma(terms.weights, upstream.columns(column, columnsOf(gradient)), sum, false);
+        if (gradient == problem.dKey)
+          sum = b.mma(terms.scores, queries.columns(column, columnsOf(gradient)), sum, false);
         next.push_back(sum);
       }
       return next;

@@ -129,15 +129,16 @@ Pairs::Gradients Pairs::differentiate(Val products, Val valueProducts, Val refer
   })[0];
   Val weights = b.map(sidesOf(products), mask(exponents),
                       [&](const Vals &, Vals in) { return Values{fastExp2(in[0])}; })[0];
+  Val rounded = b.narrow(weights, problem.element);
   if (!valueProducts)
-    return {b.narrow(weights, problem.element), {}};
+    return {rounded, {}};
   Val scale = problem.sharesRecord ? scaleOf(b, problem) : Val();
   Val scores =
       b.map(sidesOf(products), {weights, valueProducts, delta()}, [&](const Vals &, Vals in) {
         return Values{in[0] *
                       (scale ? fused(in[1], scale, b.make<arith::NegFOp>(in[2])) : in[1] - in[2])};
       })[0];
-  return {b.narrow(weights, problem.element), b.narrow(scores, problem.element)};
+  return {rounded, b.narrow(scores, problem.element)};
 }
 
 /// One map, so that the region and its pullback share their work, and no third tile is held.

@@ -4,6 +4,8 @@
 #include "compiler/Tiling/Import.h"
 #include "compiler/Tiling/Sums.h"
 #include "compiler/Tiling/Traversal.h"
+#include "dialect/SparseAttn/Views.h"
+#include "support/Plan.h"
 
 using namespace mlir;
 
@@ -109,6 +111,18 @@ private:
   SmallVector<int64_t> widths;
 };
 
+/// Sums that outgrow L2 are fast only while all blocks go through their ascending lists in step.
+/// Blocks drift apart, so each then takes only two items in a launch.
+Expr queriesPerSweep(const GradientProblem &problem, ScheduleAttr schedule) {
+  constexpr int64_t cachedBytes = 32 << 20;
+  int64_t itemsEach = problem.heads / problem.sharingHeads *
+                      llvm::divideCeilSigned(problem.sharingHeads, schedule.getHeads());
+  int64_t keyBytes = problem.heads / problem.groupHeads * problem.keyWidth * (4 + 2);
+  Expr fits = less(ir::onHost(problem.op, problem.keys) * keyBytes, cachedBytes);
+  return max(floorDiv(Expr::name(std::string(Plan::multiprocessors)) * 2, itemsEach),
+             fits * ir::onHost(problem.op, problem.queries));
+}
+
 } // namespace
 
 void buildQueryGradient(Builder &b, const GradientProblem &problem, ScheduleAttr schedule) {
@@ -120,14 +134,18 @@ void buildQueryGradient(Builder &b, const GradientProblem &problem, ScheduleAttr
   std::optional<BlockList> blockList;
   if (!gathers && problem.hasLeftover)
     blockList.emplace(rows, schedule);
-  WorkItems items(rows, schedule,
-                  blockList ? std::optional(blockList->tilesPerRound()) : std::nullopt);
+  std::optional<Expr> tilesPerRound;
+  if (blockList)
+    tilesPerRound = blockList->tilesPerRound();
+  if (problem.listed && schedule.getKind() == ScheduleKind::GradientScatter)
+    tilesPerRound = queriesPerSweep(problem, schedule);
+  WorkItems items(rows, schedule, tilesPerRound);
   requireItems(b, items.mostItems());
   if (blockList)
     blockList->buildKernels(b, items);
 
-  auto kernel =
-      b.add<KernelOp>("gradient of queries", schedule.getRows() / warpRows, items.count());
+  auto kernel = b.add<KernelOp>("gradient of queries", schedule.getRows() / warpRows, items.count(),
+                                items.rounds());
   kernel.setScheduleAttr(schedule);
   kernel.setFollows(blockList.has_value());
   OpBuilder::InsertionGuard guard(b);

@@ -59,9 +59,9 @@ KeyItem Readers::itemAt(Val batch, Val group, Val tile, Val piece) const {
           (tile + batch.builder().scalar(firstTile)) * schedule.getKeys()};
 }
 
-/// Earlier keys come first, since under causality they take longest. Two key heads go side by side:
-/// with one, the last head's longest items would start too late; with more, their queries would not
-/// stay in L2.
+/// Earlier keys come first, since under causality they take longest. Several key heads go side by
+/// side, or the last one's longest items would start too late. Heads with patterns of their own do
+/// not: they read queries in no common order, so those of one head must stay in L2.
 KeyItem Readers::decode(Val item) const {
   Builder &b = item.builder();
   auto take = [&](const Expr &extent) {
@@ -69,7 +69,7 @@ KeyItem Readers::decode(Val item) const {
     item = rest;
     return digit;
   };
-  int64_t band = problem.hasLeftover ? 1 : std::gcd(groups, 2);
+  int64_t band = problem.leftoverHeads < problem.heads ? 1 : std::gcd(groups, 8);
   Val piece = take(pieceCount);
   Val inBand = take(band);
   Val tile = take(roundTiles);
@@ -195,11 +195,13 @@ QueryTile Readers::tileOf(const KeyItem &item, ArrayRef<Val> candidates, Val isC
     if (!isCut)
       return scores;
     return onlyIf(isCut, scores, [&] {
-      return b.mask(scores, 1, [&](Val key, Val column) {
+      Val masked = b.mask(scores, 1, [&](Val key, Val column) {
         Pairs::Row row = rowAt(column);
         return importRegion(b, ir::RangedOp(problem.ranged).getLeftover(),
                             {item.batch, row.head, row.query + shift, item.firstKey + key})[0];
       });
+      masked.getDefiningOp<MaskOp>().setColumnRun(ScheduleAttr(schedule).getHeads());
+      return masked;
     });
   };
   return tile;
