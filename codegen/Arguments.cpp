@@ -1,5 +1,7 @@
 #include "codegen/Arguments.h"
 
+#include "support/SlidingMap.h"
+
 #include <fmt/format.h>
 
 #include <list>
@@ -35,6 +37,25 @@ FieldType fieldType(Kind kind) {
   return {"int32_t", "value", 4};
 }
 
+void describe(Plan::Argument &argument, TensorMapOp map, TensorOp tensor) {
+  if (tensor.getPitch() != 0)
+    for (int64_t side : tensor.getType().getShape().take_back(2))
+      argument.matrix.push_back(static_cast<int>(side));
+  if (map.getSliding())
+    argument.box.assign(offsetShifts.size(), 1);
+  for (auto [axis, side] : llvm::enumerate(map.getBox())) {
+    if (side == 0)
+      continue;
+    if (axis == map.getSliding())
+      argument.slidingAxis = static_cast<int>(argument.axes.size());
+    argument.box.push_back(static_cast<int>(side));
+    auto place = static_cast<int64_t>(axis);
+    if (tensor.getAxes() || map.getSliding())
+      argument.axes.push_back(
+          static_cast<int>(tensor.getPitch() != 0 ? place : tensor.getAxisInMemory(place)));
+  }
+}
+
 std::optional<Plan::Argument> argumentOf(Operation *op) {
   Plan::Argument argument;
   if (auto scalar = dyn_cast<ScalarOp>(op)) {
@@ -58,16 +79,7 @@ std::optional<Plan::Argument> argumentOf(Operation *op) {
         static_cast<int>(tensor.getAxisInMemory(static_cast<int64_t>(stride.getAxis())));
   } else if (auto map = dyn_cast<TensorMapOp>(op)) {
     argument.kind = Kind::TensorMap;
-    argument.box.assign(map.getBox().begin(), map.getBox().end());
-    if (map.getSliding())
-      argument.slidingAxis = static_cast<int>(*map.getSliding());
-    if (tensor.getPitch() != 0)
-      for (int64_t side : tensor.getType().getShape().take_back(2))
-        argument.matrix.push_back(static_cast<int>(side));
-    else
-      for (int64_t axis : tensor.getAxes().value_or(ArrayRef<int64_t>()))
-        if (axis >= 0)
-          argument.axes.push_back(static_cast<int>(axis));
+    describe(argument, map, tensor);
   }
   return argument;
 }

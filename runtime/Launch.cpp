@@ -1,6 +1,7 @@
 #include "runtime/Launch.h"
 
 #include "runtime/Messages.h"
+#include "support/SlidingMap.h"
 
 #include <algorithm>
 #include <bit>
@@ -40,25 +41,26 @@ void insertAxis(TensorView &tensor, int axis, int64_t size, int64_t stride) {
 
 /// What a tensor map describes.
 TensorView described(const TensorView &tensor, void *data, const Plan::Argument &map) {
-  TensorView result = tensor;
+  TensorView whole = tensor;
+  if (!map.matrix.empty()) {
+    whole.sizes[whole.rank - 1] = map.matrix.back();
+    insertAxis(whole, whole.rank - 1, map.matrix.front(), map.matrix.back());
+  }
+  TensorView result = whole;
   result.data = data;
   for (size_t i = 0; i < map.axes.size(); ++i) {
-    result.sizes[i] = tensor.sizes[map.axes[i]];
-    result.strides[i] = tensor.strides[map.axes[i]];
+    result.sizes[i] = whole.sizes[map.axes[i]];
+    result.strides[i] = whole.strides[map.axes[i]];
   }
-  if (!map.matrix.empty()) {
-    result.sizes[result.rank - 1] = map.matrix.back();
-    insertAxis(result, result.rank - 1, map.matrix.front(), map.matrix.back());
-  }
-  if (const int axis = map.slidingAxis; axis >= 0) {
-    const int64_t rows = result.sizes[axis];
-    const int64_t stride = rows > 1 ? result.strides[axis] : 0;
-    // No kernel names a row before the first, so this address is never touched.
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    result.data = reinterpret_cast<void *>(reinterpret_cast<uintptr_t>(result.data) -
-                                           rows * stride * byteWidth(result.type));
-    insertAxis(result, axis, rows + 1, stride);
-  }
+  if (map.slidingAxis < 0)
+    return result;
+  result.rank = static_cast<int>(map.axes.size());
+  int64_t &rows = result.sizes[map.slidingAxis];
+  rows =
+      isEmpty(whole) ? 0 : std::min<int64_t>(rows, map.box[offsetShifts.size() + map.slidingAxis]);
+  for (const int shift : offsetShifts)
+    insertAxis(result, 0, int64_t{1} << offsetDigitBits,
+               (int64_t{1} << shift) / byteWidth(result.type));
   return result;
 }
 
@@ -134,10 +136,16 @@ private:
     const int rank = tensors[indexOf(argument.tensor)].view.rank;
     std::vector<int> all(static_cast<size_t>(rank));
     std::iota(all.begin(), all.end(), 0);
-    const int added = int{!argument.matrix.empty()} + int{argument.slidingAxis >= 0};
-    if (argument.slidingAxis >= rank || rank + added > TensorView::maxRank)
-      fail(ErrorKind::Internal, "the plan describes '{}' with axes that it cannot have",
-           argument.tensor);
+    if (argument.slidingAxis >= 0) {
+      const int axes = rank + int{!argument.matrix.empty()};
+      if (axes > TensorView::maxRank || argument.slidingAxis >= std::ssize(argument.axes) ||
+          argument.box.size() != argument.axes.size() + offsetShifts.size() ||
+          argument.box.size() > TensorView::maxRank ||
+          std::ranges::any_of(argument.axes, [&](int axis) { return axis < 0 || axis >= axes; }))
+        fail(ErrorKind::Internal, "the plan describes '{}' with axes that it cannot have",
+             argument.tensor);
+      return;
+    }
     if (!argument.axes.empty() &&
         (!std::ranges::is_permutation(argument.axes, all) || argument.axes.back() != rank - 1))
       fail(ErrorKind::Internal,

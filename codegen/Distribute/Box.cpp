@@ -1,5 +1,7 @@
 #include "codegen/Distribute/Box.h"
 
+#include "support/SlidingMap.h"
+
 #include <numeric>
 
 using namespace mlir;
@@ -120,48 +122,61 @@ std::optional<size_t> Box::slidingAxis() const {
   return std::nullopt;
 }
 
-/// Two coordinates name a row of the sliding axis, so that the window's end is that of the axis.
-/// With L rows, a window of 5 from row 20 on has the end 25, and its row 0 is row L - 5 there.
-Vals Box::coordinatesOf(Val row) const {
-  Vals indices = indicesOf(row);
-  Vals coordinates;
-  for (size_t axis = 0; axis < indices.size(); ++axis) {
-    if (isPageAxis(axis) && axis == 0) {
-      auto [page, exists] = pageOf(indices[1]);
-      Val inPage = indices[1] % pageSize();
-      Val end = select(exists, minimum(size(1) - (indices[1] - inPage), pageSize()), t.i32(0));
-      coordinates = {select(exists, page, t.i32(0)), end, inPage + (t.i32(pageSize()) - end)};
-    } else if (isPageAxis(axis) || !isDescribed(axis)) {
-      continue;
-    } else if (axis == slidingAxis()) {
-      Val all = t.scalar(info().getSize(static_cast<int64_t>(axis)));
-      coordinates.append({inMemory(axis, size(axis)), indices[axis] + (all - size(axis))});
-    } else {
-      coordinates.push_back(inMemory(axis, indices[axis]));
-    }
-  }
-  std::ranges::reverse(coordinates);
-  return coordinates;
-}
-
-Val Box::describe(int64_t rows) const {
+SmallVector<int64_t> Box::sidesOf(int64_t rows) const {
   SmallVector<int64_t> box(sides);
   box.back() = slabBytes / elementBytes();
   for (size_t axis = rowAxes; axis-- > 0;) {
     box[axis] = std::min(box[axis], rows);
     rows /= box[axis];
   }
-  SmallVector<int64_t> described;
-  IntegerAttr sliding;
-  for (size_t axis = 0; axis < box.size(); ++axis) {
-    if (axis == slidingAxis()) {
-      sliding = t.getI64IntegerAttr(std::ssize(described));
-      described.push_back(1);
+  return box;
+}
+
+/// The sliding axis is only as long as the box. If 3 of its 8 rows are in the window, the box
+/// starts at row 5, so that TMA fills the others with zeros; and the offset is 5 rows less.
+Vals Box::coordinatesOf(Val row, int64_t rows) const {
+  Vals indices = indicesOf(row);
+  std::optional<size_t> sliding = slidingAxis();
+  Vals coordinates;
+  Val offset = t.i64(0);
+  for (size_t axis = 0; axis < indices.size(); ++axis) {
+    if (!sliding || (sides[axis] > 1 && axis != sliding) || axis == rowAxes) {
+      if (isDescribed(axis))
+        coordinates.push_back(inMemory(axis, indices[axis]));
+    } else if (axis == sliding) {
+      Val length = t.scalar(min(info().getSize(static_cast<int64_t>(axis)), sidesOf(rows)[axis]));
+      Val inside = minimum(maximum(size(axis) - indices[axis], 0), length);
+      Val start = inMemory(axis, indices[axis]);
+      if (isPageAxis(axis)) {
+        auto [page, exists] = pageOf(indices[axis]);
+        inside = select(exists, inside, t.i32(0));
+        start = indices[axis] % pageSize();
+        offset = offset + select(exists, page, t.i32(0)).wideUnsigned() * stride(0);
+      }
+      // An empty tensor is described with one row.
+      Val skipped = maximum(length, 1) - inside;
+      coordinates.push_back(skipped);
+      offset = offset + (start - skipped).wide() * stride(axis);
+    } else if (!isPageAxis(axis)) {
+      offset = offset + inMemory(axis, indices[axis]).wideUnsigned() * stride(axis);
     }
-    if (isDescribed(axis))
-      described.push_back(box[axis]);
   }
-  return t.make<TensorMapOp>(t[tensor], described, sliding);
+  std::ranges::reverse(coordinates);
+  for (int shift : offsetShifts)
+    if (sliding)
+      coordinates.push_back((offset >> shift).word() & ((1 << offsetDigitBits) - 1));
+  return coordinates;
+}
+
+Val Box::describe(int64_t rows) const {
+  SmallVector<int64_t> box = sidesOf(rows);
+  std::optional<size_t> sliding = slidingAxis();
+  for (size_t axis = 0; axis < rowAxes; ++axis)
+    if (sliding ? sides[axis] == 1 : !isDescribed(axis))
+      box[axis] = 0;
+  return t.make<TensorMapOp>(t[tensor], box,
+                             sliding ? t.getI64IntegerAttr(static_cast<int64_t>(*sliding))
+                                     : IntegerAttr());
 }
 
 Access Box::elementAt(Thread &t, Value tensor, ValueRange indices) {

@@ -31,8 +31,8 @@ public:
   int64_t rowsTogether() const;
   /// The descriptor for slab-wide boxes of `rows` rows.
   Val describe(int64_t rows) const;
-  /// Its coordinates for a row of the tile, from the innermost on, where that is the first column.
-  Vals coordinatesOf(Val row) const;
+  /// Its coordinates for such a box from a row of the tile on; the first is the first column.
+  Vals coordinatesOf(Val row, int64_t rows) const;
 
   int64_t elementBytes() const { return bytesOf(element()); }
   mlir::Type element() const {
@@ -56,6 +56,7 @@ private:
   /// The extent of the axis' window, if it has one.
   Val size(size_t axis) const;
   Val inMemory(size_t axis, Val index) const;
+  llvm::SmallVector<int64_t> sidesOf(int64_t rows) const;
   bool isDescribed(size_t axis) const;
   /// The axis whose window TMA must respect.
   std::optional<size_t> slidingAxis() const;

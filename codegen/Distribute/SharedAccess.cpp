@@ -18,7 +18,7 @@ void copyByTma(Thread &t, CopyOp op) {
   int64_t together = box.rowsTogether();
   t.call("mbar_expect", {}, {barrier, t.i32(slabs * box.rows() * slabBytes)});
   auto copyRows = [&](Val row) {
-    Vals coordinates = box.coordinatesOf(row);
+    Vals coordinates = box.coordinatesOf(row, together);
     t.unrolled(slabs, [&](Val slab) {
       Values inputs{place.base + (slab + place.firstPiece / 8) * place.slab() +
                         (row + op.getRow()) * slabBytes,

@@ -34,7 +34,7 @@ void storeByTma(Thread &t, StoreOp op) {
   t.call("sync_warp", {}, {});
   t.when(leads, [&] {
     Place place = t.place(op.getStaging());
-    Vals coordinates = box.coordinatesOf(row);
+    Vals coordinates = box.coordinatesOf(row, warpRows);
     int64_t slabColumns = slabBytes / box.elementBytes();
     t.unrolled(llvm::divideCeilSigned(op.getBox().back(), slabColumns), [&](Val slab) {
       Values inputs{place.base + row * slabBytes + slab * place.slab(), box.describe(warpRows),

@@ -124,12 +124,12 @@ HOPPER_PROBE(tmaStoreOutOfRange) {
   CHECK(bytesAs<uint16_t>(got) == expected);
 }
 
-// Two axes with one stride, as a sliding map has: the coordinates (end, row) name row `end + row`.
-HOPPER_PROBE(tmaOfRank5WithOverlappingAxes) {
+// As a sliding map has them: the two outer axes hold an offset, here of minus 5 rows.
+HOPPER_PROBE(tmaOfRank5WrapsAround) {
   const TensorView sliding{.type = ElementType::BF16,
                            .rank = 5,
-                           .sizes = {1, 9, 8, 1, 64},
-                           .strides = {1024, 64, 64, 64, 1}};
+                           .sizes = {1 << 30, 1 << 30, 8, 1, 64},
+                           .strides = {int64_t{1} << 33, 8, 64, 64, 1}};
   const std::vector<int> box{1, 1, 8, 1, 64};
   const std::vector<uint16_t> numbers = counting<uint16_t>(1024, 1);
   Words loaded = target.run({.body = R"(
@@ -139,7 +139,7 @@ HOPPER_PROBE(tmaOfRank5WithOverlappingAxes) {
     sync_warp();
     if (elect_one()) {
       mbar_expect(full, 1024);
-      tma_load<evict_normal>(shared, args.map, full, 0, 0, 5, 4, 0);
+      tma_load<evict_normal>(shared, args.map, full, 0, 0, 5, (1 << 30) - 40, (1 << 30) - 1);
       mbar_arrive(full, 1);
     }
     mbar_wait(full, 0);
@@ -155,7 +155,7 @@ HOPPER_PROBE(tmaOfRank5WithOverlappingAxes) {
     fence_async_proxy();
     sync_warp();
     if (elect_one()) {
-      tma_store(shared, args.map, 0, 0, 5, 4, 0);
+      tma_store(shared, args.map, 0, 0, 5, (1 << 30) - 40, (1 << 30) - 1);
       tma_store_commit();
       tma_store_wait();
     })",
@@ -168,8 +168,8 @@ HOPPER_PROBE(tmaOfRank5WithOverlappingAxes) {
   std::vector<uint16_t> inShared(512), inTensor(1024);
   for (int row = 0; row < 3; ++row)
     for (int column = 0; column < 64; ++column) {
-      inShared[swizzled(row, column)] = numbers[(9 + row) * 64 + column];
-      inTensor[(9 + row) * 64 + column] = numbers[swizzled(row, column)];
+      inShared[swizzled(row, column)] = numbers[row * 64 + column];
+      inTensor[row * 64 + column] = numbers[swizzled(row, column)];
     }
   CHECK(bytesAs<uint16_t>(loaded) == inShared);
   CHECK(bytesAs<uint16_t>(stored) == inTensor);

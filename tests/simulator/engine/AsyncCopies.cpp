@@ -34,6 +34,8 @@ struct Box {
     for (int index = 0; index < std::ssize(rows); ++index)
       if (TensorMap::Row row = map.row(corner, index); row.bytes)
         rows[index] = {global.check(name, row.address, row.bytes), row.skippedBytes, row.bytes};
+      else // For a row out of range, the hardware may touch the tensor's start.
+        global.check(name, map.address, 1);
   }
 
   int bytes() const { return int(rows.size()) * rowBytes; }
