@@ -1,5 +1,7 @@
 #include "compiler/Schedules/Tickets.h"
 
+#include "support/Plan.h"
+
 using namespace mlir;
 
 namespace sparse_attn::tile {
@@ -10,7 +12,17 @@ Tickets::Tickets(Builder &b, KernelOp kernel, WorkOp work)
 Val Tickets::exists(Val item) const { return item < Slicer(item.builder(), kernel)(count); }
 
 void Tickets::deal(Builder &b, function_ref<void(Val)> serve) const {
-  Value counter = b.tensor("_tickets", b.getI32Type(), {1}, Strides::Contiguous, /*cleared=*/true);
+  // With fewer items than multiprocessors each has a block. The counter is then empty, which saves
+  // a short launch the time to clear it.
+  KernelOp op = kernel;
+  const Expr items = Expr::parse(op.getBlocks());
+  const Expr draws = items.names().contains(std::string(Plan::round))
+                         ? 1
+                         : less(Expr::name(std::string(Plan::multiprocessors)) - 1, items);
+  auto kernels = op->getBlock()->getOps<KernelOp>();
+  const auto number = std::distance(kernels.begin(), llvm::find(kernels, op));
+  Value counter = b.tensor("_tickets" + std::to_string(number), b.getI32Type(), {draws},
+                           Strides::Contiguous, /*cleared=*/true);
   auto announce = [&](Vals next) {
     b.add<PutOp>(next[0], b.view(ring.buffers, next[1]));
     b.add<CommitOp>(ring.channel, next[1]);
@@ -19,7 +31,10 @@ void Tickets::deal(Builder &b, function_ref<void(Val)> serve) const {
   auto draw = [&](Vals item) {
     serve(item[0]);
     Value slot = b.make<AcquireOp>(ring.channel);
-    return Values{b.make<TicketOp>(counter) + b.id(Id::Blocks), slot};
+    Val ticket = b.either(
+        differs(b.scalar(draws), 0), [&] { return Values{b.make<TicketOp>(counter)}; },
+        [&] { return Values{b.i32(0)}; })[0];
+    return Values{ticket + b.id(Id::Blocks), slot};
   };
   b.repeat({b.id(Id::Block), b.make<AcquireOp>(ring.channel)}, announce, draw);
 }

@@ -111,6 +111,12 @@ simulate_backward(top_p_attention S=9,N=333,H=8 --param p=0.8)
 # All timings agree, although blocks add to the gradients of keys in any order.
 simulate(sparse_gqa-backward-f32 sparse_gqa S=9,N=20,H=2,D=16,K=15 --dtype f32 --backward)
 
+# With a block for each item, persistent kernels have no counter to draw from.
+add_test(NAME simulator-few-items COMMAND sparse-attn-sim causal
+         --shape B=2,S=150,N=333,H=2,G=1,D=128 --backward --check)
+set_tests_properties(simulator-few-items PROPERTIES
+  ENVIRONMENT "${cache};SPARSE_ATTN_SIM_TIMING=random;SPARSE_ATTN_SIM_SMS=64" TIMEOUT 600)
+
 # A program with no line above gets its default sizes.
 file(GLOB programs CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/programs/*.mlir)
 foreach(path IN LISTS programs)
