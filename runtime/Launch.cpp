@@ -55,9 +55,8 @@ TensorView described(const TensorView &tensor, void *data, const Plan::Argument 
   if (map.slidingAxis < 0)
     return result;
   result.rank = static_cast<int>(map.axes.size());
-  int64_t &rows = result.sizes[map.slidingAxis];
-  rows =
-      isEmpty(whole) ? 0 : std::min<int64_t>(rows, map.box[offsetShifts.size() + map.slidingAxis]);
+  result.sizes[map.slidingAxis] =
+      isEmpty(whole) ? 0 : map.box[offsetShifts.size() + map.slidingAxis];
   for (const int shift : offsetShifts)
     insertAxis(result, 0, int64_t{1} << offsetDigitBits,
                (int64_t{1} << shift) / byteWidth(result.type));

@@ -112,7 +112,13 @@ int64_t Box::rowsTogether() const {
 }
 
 bool Box::isDescribed(size_t axis) const {
-  return info().getAxisInMemory(static_cast<int64_t>(axis)) >= 0 || info().getPitch() != 0;
+  if (info().getAxisInMemory(static_cast<int64_t>(axis)) < 0 && info().getPitch() == 0)
+    return false;
+  // A sliding map has room for one more axis of rows. The others go into its offset.
+  std::optional<size_t> sliding = slidingAxis();
+  if (!sliding || axis == rowAxes || sides[axis] > 1)
+    return true;
+  return axis > sliding && axis + 1 == rowAxes && rows() == sides[*sliding];
 }
 
 std::optional<size_t> Box::slidingAxis() const {
@@ -140,30 +146,29 @@ Vals Box::coordinatesOf(Val row, int64_t rows) const {
   Vals coordinates;
   Val offset = t.i64(0);
   for (size_t axis = 0; axis < indices.size(); ++axis) {
-    if (!sliding || (sides[axis] > 1 && axis != sliding) || axis == rowAxes) {
-      if (isDescribed(axis))
-        coordinates.push_back(inMemory(axis, indices[axis]));
-    } else if (axis == sliding) {
-      Val length = t.scalar(min(info().getSize(static_cast<int64_t>(axis)), sidesOf(rows)[axis]));
-      Val inside = minimum(maximum(size(axis) - indices[axis], 0), length);
-      Val start = inMemory(axis, indices[axis]);
+    if (axis == sliding) {
+      int64_t length = sidesOf(rows)[axis];
+      Val start = minimum(indices[axis], size(axis) - length);
+      Val skipped = indices[axis] - start;
       if (isPageAxis(axis)) {
         auto [page, exists] = pageOf(indices[axis]);
-        inside = select(exists, inside, t.i32(0));
-        start = indices[axis] % pageSize();
-        offset = offset + select(exists, page, t.i32(0)).wideUnsigned() * stride(0);
+        start = indices[axis] % pageSize() - skipped;
+        skipped = select(exists, skipped, t.i32(length));
+        offset = offset + page.wideUnsigned() * stride(0);
+      } else {
+        start = inMemory(axis, start);
       }
-      // An empty tensor is described with one row.
-      Val skipped = maximum(length, 1) - inside;
       coordinates.push_back(skipped);
-      offset = offset + (start - skipped).wide() * stride(axis);
-    } else if (!isPageAxis(axis)) {
+      offset = offset + start.wide() * stride(axis);
+    } else if (isDescribed(axis)) {
+      coordinates.push_back(inMemory(axis, indices[axis]));
+    } else if (sliding && !isPageAxis(axis)) {
       offset = offset + inMemory(axis, indices[axis]).wideUnsigned() * stride(axis);
     }
   }
   std::ranges::reverse(coordinates);
-  for (int shift : offsetShifts)
-    if (sliding)
+  if (sliding)
+    for (int shift : offsetShifts)
       coordinates.push_back((offset >> shift).word() & ((1 << offsetDigitBits) - 1));
   return coordinates;
 }
@@ -172,7 +177,7 @@ Val Box::describe(int64_t rows) const {
   SmallVector<int64_t> box = sidesOf(rows);
   std::optional<size_t> sliding = slidingAxis();
   for (size_t axis = 0; axis < rowAxes; ++axis)
-    if (sliding ? sides[axis] == 1 : !isDescribed(axis))
+    if (!isDescribed(axis))
       box[axis] = 0;
   return t.make<TensorMapOp>(t[tensor], box,
                              sliding ? t.getI64IntegerAttr(static_cast<int64_t>(*sliding))
