@@ -113,9 +113,10 @@ private:
     while (choice.values / 2 + choice.keys * 3 / 4 > registers || spare(choice.keys) < 0)
       choice.keys -= problem.hasLeftover ? choice.keys / 2 : 16;
 
-    // The loaders need their registers for a tile of several pages.
-    choice.tight = (!attend.getScore().empty() || (problem.hasLeftover && choice.values > 128)) &&
-                   (tileGrain(attend.getKey(), choice.keys) % choice.keys) <= 1;
+    // The loaders need registers to find a request's keys, and most for a tile of several pages.
+    bool spansPages = tileGrain(attend.getKey(), choice.keys) % choice.keys > 1;
+    choice.tight = (!attend.getScore().empty() && !ir::viewOf(attend.getKey())) ||
+                   (problem.hasLeftover && choice.values > 128 && !spansPages);
     int64_t left = spare(choice.keys);
     if (left >= tileBytes(rows, choice.depth)) {
       choice.queryStages = 2;
