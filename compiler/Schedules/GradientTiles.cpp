@@ -164,17 +164,12 @@ private:
       while (llvm::any_of(products, [&](MmaOp product) { return reads(op, product.getResult()); }))
         awaitNext();
       latest = step(tile);
-      if (getenv("X_LATE"))
-        continue;
       for (MmaOp sum : g.sums)
         if (sum.getA() == tile) {
           issue(step, sum);
           latest = {};
         }
     }
-    if (getenv("X_LATE"))
-      for (MmaOp sum : g.sums)
-        issue(step, sum);
     while (!products.empty())
       awaitNext();
   }

@@ -39,7 +39,7 @@ Readers::Readers(const Problem &problem, ScheduleAttr schedule)
     roundTiles = min(tileCapacity, allTiles - firstTile);
   }
   // A selection may send most queries to a few tiles, so it gets smaller pieces.
-  int64_t waves = schedule.getRuns() > 1 ? 16 : 4;
+  int64_t waves = schedule.getRuns() > 1 ? 32 : 4;
   Expr tiles = problem.batch * tileCapacity;
   if (ir::requestsOf(problem.op)) {
     Expr rows = ir::rowsOfAllRequests(problem.op, {problem.batch, problem.keys});
