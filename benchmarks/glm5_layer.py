@@ -7,7 +7,8 @@ Memory is the peak that PyTorch allocated, with weights and gradients. It needs 
 """
 
 import argparse
-import bisect
+import contextlib
+import math
 import statistics
 import sys
 import time
@@ -32,7 +33,6 @@ SMALL = {
 }
 #: The two sides round differently, and so choose a few different pools.
 AGREEMENT = 0.1
-SPARE_BYTES = 1 << 30
 
 
 def step(layer: Any, hidden: torch.Tensor, upstream: torch.Tensor) -> list[torch.Tensor]:
@@ -47,18 +47,6 @@ def step(layer: Any, hidden: torch.Tensor, upstream: torch.Tensor) -> list[torch
 def inputs(layer: Any, tokens: int) -> torch.Tensor:
     torch.manual_seed(tokens)
     return layer.o_proj.weight.new_empty(2, 1, tokens, layer.hidden_size).normal_()
-
-
-def fits(layer: Any, tokens: int) -> bool:
-    """With a little to spare, since repeated steps fragment the memory."""
-    layer.zero_grad()
-    torch.cuda.empty_cache()
-    _spare = torch.empty(SPARE_BYTES, dtype=torch.uint8, device="cuda")
-    try:
-        step(layer, *inputs(layer, tokens))
-    except torch.OutOfMemoryError:
-        return False
-    return True
 
 
 def measure(name: str, layer: Any, tokens: int, steps: int) -> list[torch.Tensor]:
@@ -76,6 +64,16 @@ def measure(name: str, layer: Any, tokens: int, steps: int) -> list[torch.Tensor
     peak = f"{torch.cuda.max_memory_allocated() / 2**30:.1f}" if given.is_cuda else "-"
     print(f"| {name} | {tokens} | {statistics.median(seconds) * 1e3:.1f} | {peak} |", flush=True)
     return results
+
+
+def measure_longest(layer: Any, most: int, steps: int) -> tuple[int, list[torch.Tensor]]:
+    """Tries lengths downwards, from where two of its indexer's f32 score tensors fill the card."""
+    pair_bytes = 2 * 4 * layer.config.index_n_heads // layer.config.index_kpool
+    most = min(most, math.isqrt(torch.cuda.mem_get_info()[1] // pair_bytes))
+    for tokens in range(most - most % 1024, 0, -1024):
+        with contextlib.suppress(torch.OutOfMemoryError):
+            return tokens, measure("stock", layer, tokens, steps)
+    sys.exit("error: the stock layer fits no multiple of 1024 tokens up to --tokens")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -116,11 +114,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     measure("sparse-attn", enable(layer), longest, arguments.steps)
     disable(layer)
     if shared is None:
-        lengths = range(1024, longest + 1, 1024)
-        shared = 1024 * bisect.bisect(lengths, False, key=lambda tokens: not fits(layer, tokens))
-        if not shared:
-            sys.exit("error: the stock layer fits no multiple of 1024 tokens up to --tokens")
-    expected = measure("stock", layer, shared, arguments.steps)
+        shared, expected = measure_longest(layer, longest, arguments.steps)
+    else:
+        expected = measure("stock", layer, shared, arguments.steps)
     actual = measure("sparse-attn", enable(layer), shared, arguments.steps)
     errors = [
         float((a.float() - b.float()).norm() / b.float().norm())
