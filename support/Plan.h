@@ -35,11 +35,11 @@ struct Plan {
     /// If not empty, axis `i` of the described tensor is axis `axes[i]` of `tensor`. The last axis
     /// stays last.
     std::vector<int> axes;
-    /// If not empty, the start of the last axis is first read as a matrix of this shape.
+    /// If not empty, the start of the last axis is read as a matrix of this shape, before `axes`.
     std::vector<int> matrix;
-    /// If not negative, this axis of L rows, counted after `axes`, is described as two: `end` with
-    /// L + 1 places and `row` with L, which name the row `end + row - L`. So a kernel chooses where
-    /// zero fill begins. `box` has a side for each.
+    /// If not negative, the map is one of SlidingMap.h, and this one of `axes` is as long as the
+    /// box. `axes` may then leave some out. The two axes of the offset come before them, and `box`
+    /// has a side for each.
     int slidingAxis = -1;
   };
 

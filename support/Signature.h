@@ -69,8 +69,8 @@ struct Signature {
     std::optional<Expr> defaultValue;
     /// Part of the specialisation; otherwise passed at launch.
     bool compiled = false;
-    /// A dimension that no axis binds, because it is the longest of the requests' lengths. A call
-    /// passes it like a parameter, or else it is `capacity`.
+    /// The longest of the requests' lengths. A call may pass it like a parameter. If it does not,
+    /// and no axis binds it, it is `capacity`.
     bool passed = false;
     std::optional<Expr> capacity = std::nullopt;
   };

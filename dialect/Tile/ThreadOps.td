@@ -63,8 +63,8 @@ def Tile_StrideOp : Tile_Op<"stride", [Pure]> {
 def Tile_TensorMapOp : Tile_Op<"describe", [Pure]> {
   let summary = "The TMA descriptor for boxes of a tensor";
   let description = [{
-    The box has a side for each axis in memory, or with a pitch. See `Plan::Argument::slidingAxis`
-    for `sliding`.
+    The box has a side for each axis of the tensor, which is 0 if the descriptor leaves it out. See
+    `Plan::Argument::slidingAxis` for `sliding`.
   }];
   let arguments = (ins Tile_Global:$tensor, DenseI64ArrayAttr:$box, OptionalAttr<I64Attr>:$sliding);
   let results = (outs Tile_Descriptor:$result);
