@@ -1,6 +1,7 @@
 """`sparse-attn cache`, and a cache that cannot be written."""
 
 import resource
+import shutil
 
 import pytest
 from command_line import call, refusal, require_nvrtc
@@ -29,6 +30,7 @@ def test_list_and_prune(cache):
 
 def test_explain(cache, tmp_path):
     require_nvrtc()
+    shutil.rmtree(cache, ignore_errors=True)  # Asking for NVRTC compiles.
 
     def explain(*words, **env):
         return call("cache", "explain", *PROBLEM, *words, env=env).stdout
