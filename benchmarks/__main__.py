@@ -67,7 +67,8 @@ def batches(entrants: Entrants, jobs: int) -> Iterator[Entrants]:
     """Groups whole rows, since a row's contenders must be alive together to take turns."""
     batch: Entrants = {}
     for row, contenders in entrants.items():
-        if batch and sum(map(len, batch.values())) + len(contenders) > jobs:
+        is_full = sum(map(len, batch.values())) + len(contenders) > jobs
+        if batch and (is_full or any(ROWS[name].alone for name in (row, *batch))):
             yield batch
             batch = {}
         batch[row] = contenders

@@ -25,6 +25,8 @@ class Row:
     timed: Literal["forward", "backward", "both"] = "forward"
     #: The peer's time as its makers give it, for a peer that does not run here.
     published_ms: float | None = None
+    #: Whether its contenders need most of the card's memory.
+    alone: bool = False
 
 
 def _normal(device: str, *shape: int) -> torch.Tensor:
@@ -122,5 +124,5 @@ ROWS = {
     "mla-bwd-32k": Row(
         partial(_latent, 64, 512, 32768, 32768), "cuDNN H200", 0.9, "backward", 76.3
     ),
-    "nsa": Row(_model(models.nsa, 65536, 65536, "block", block=64), "fla", 1.5, "both"),
+    "nsa": Row(_model(models.nsa, 65536, 65536, "block", block=64), "fla", 1.5, "both", alone=True),
 }
