@@ -148,11 +148,16 @@ private:
     return choice;
   }
 
-  /// Loads whole rows if they fit beside `others` bytes, and else 128 bytes of each at a time.
+  /// Loads whole rows if they fit beside `others` bytes, and else a slab or two of each at a time.
   void chooseDepth(Choice &choice, int64_t others) const {
     choice.stages = 1;
-    if (queryBytes(choice.queries * choice.heads) + queryBytes(choice.keys) + others > budget)
-      choice.depth = 2 * slabBytes / bytesOf(problem.element);
+    int64_t rows = choice.queries * choice.heads + choice.keys;
+    if (queryBytes(rows) + others <= budget)
+      return;
+    // Both products have buffers for their first columns and for the rest. The sums load their own.
+    constexpr int64_t mostForSums = 32 << 10;
+    int64_t slabs = 4 * rows * 2 * slabBytes + mostForSums <= budget ? 2 : 1;
+    choice.depth = slabs * slabBytes / bytesOf(problem.element);
   }
 
   /// Equal blocks of at most `most` columns.

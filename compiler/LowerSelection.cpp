@@ -1,6 +1,7 @@
 #include "compiler/Passes.h"
 #include "compiler/PatternEmitter.h"
 #include "compiler/Tiling/Gradient/Gradient.h"
+#include "dialect/SparseAttn/LongBitmaps.h"
 #include "dialect/SparseAttn/Selections.h"
 #include "dialect/SparseAttn/Shapes.h"
 
@@ -125,7 +126,8 @@ bool selectsRuns(Value pattern) {
   return selects;
 }
 
-/// Gives the gradients of keys and values to an op of their own, which reads masked tiles.
+/// Gives the gradients of keys and values to an op of their own, which reads masked tiles while the
+/// bitmaps are short. The queries' kernel is the same at any length, so that their bits are too.
 void splitSides(ir::AttendGradOp op, RewriterBase &rewriter) {
   const std::vector<Expr> key = ir::tensorInfo(op.getKey()).shape;
   if (op.getMaskedTiles() || !selectsRuns(op.getPattern()) ||
@@ -134,7 +136,7 @@ void splitSides(ir::AttendGradOp op, RewriterBase &rewriter) {
     return;
   rewriter.setInsertionPoint(op);
   auto ofKeys = cast<ir::AttendGradOp>(rewriter.clone(*op));
-  ofKeys.setMaskedTiles(true);
+  ofKeys.setMaskedTiles(!op->hasAttr(ir::longBitmapsAttrName));
   rewriter.replaceAllUsesWith(op.getDKey(), ofKeys.getDKey());
   rewriter.replaceAllUsesWith(op.getDValue(), ofKeys.getDValue());
 }

@@ -1,5 +1,6 @@
 #include "compiler/Passes.h"
 #include "dialect/SparseAttn/KeySplitting.h"
+#include "dialect/SparseAttn/LongBitmaps.h"
 #include "dialect/SparseAttn/Selections.h"
 #include "dialect/SparseAttn/Shapes.h"
 #include "support/Error.h"
@@ -97,6 +98,9 @@ void apply(ir::ProgramOp program, const Specialization &specialization) {
     attend.setAlsoMaskedTiles(sources.size() > 1 &&
                               masksTiles(ir::maskedTilesBucket(attend, sources.back())));
   }
+  for (auto gradient : program.getOps<ir::AttendGradOp>())
+    if (isSet(ir::longBitmapsBucket(gradient)))
+      gradient->setAttr(ir::longBitmapsAttrName, UnitAttr::get(program.getContext()));
   // The number of pieces depends on the batch.
   for (auto attend : program.getOps<ir::AttendOp>())
     if (!specialization.deterministic && isSet(ir::splitKeysBucket(attend)))

@@ -56,9 +56,12 @@ void Turns::await(Builder &b) const { b.add<AwaitOp>(handoff, b.id(Id::Warpgroup
 void Turns::pass(Builder &b) const { b.add<SignalOp>(handoff, (b.id(Id::Warpgroup) + 1) % groups); }
 
 RegisterSplit::RegisterSplit(int64_t groups, bool isTight, int64_t occupancy)
-    : producers(isTight ? 24 : 40),
-      consumers(
-          (launchRegisters((groups + 1) * warpsPerGroup, occupancy) * (groups + 1) - producers) /
-          groups / 8 * 8) {}
+    : producers(isTight ? 24 : 40) {
+  int64_t atLaunch = launchRegisters((groups + 1) * warpsPerGroup, occupancy);
+  // A small block starts with all the registers that a thread can have.
+  if (atLaunch == launchRegisters(warpsPerGroup))
+    producers = atLaunch;
+  consumers = (atLaunch * (groups + 1) - producers) / groups / 8 * 8;
+}
 
 } // namespace sparse_attn::tile

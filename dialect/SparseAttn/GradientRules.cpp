@@ -1,5 +1,6 @@
 // What the gradient ops demand, beyond what their forward ops do.
 
+#include "dialect/SparseAttn/LongBitmaps.h"
 #include "dialect/SparseAttn/ShapeRules.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -55,6 +56,7 @@ void ShapeRules::check(AttendGradOp op) {
   checkSource(op, {op.getKey(), op.getValue(), op.getPattern()});
   if (!builder.ok())
     return;
+  builder.addBucket(longBitmapsBucket(op));
   checkScale(op.getScale());
   std::vector<Expr> out = tensorInfo(op.getQuery()).shape;
   out.back() = valueWidthOf(op);

@@ -1,5 +1,6 @@
 #include "dialect/SparseAttn/Selections.h"
 
+#include "dialect/SparseAttn/LongBitmaps.h"
 #include "dialect/SparseAttn/Views.h"
 
 using namespace mlir;
@@ -114,6 +115,24 @@ Expr maskedTilesBucket(AttentionOp attend, const KeySource &source) {
     return 0;
   return narrow * less(leastDenseRows - 1, query[1] * sharing) *
          less(visible * sharing, gathered * gatherCost);
+}
+
+Expr longBitmapsBucket(AttendGradOp op) {
+  SmallVector<Operation *> leaves;
+  if (op.getPattern())
+    collectLeaves(op.getPattern(), leaves);
+  const std::vector<Expr> query = tensorInfo(op.getQuery()).shape;
+  Expr isLong = 0;
+  for (Operation *leaf : leaves) {
+    auto expand = dyn_cast<ExpandOp>(leaf);
+    if (auto selection =
+            expand ? asSelection(expand.getSelection().getDefiningOp()) : std::nullopt) {
+      const ScoresLayout scores = layoutOfScores(selection->scores);
+      const Expr queryBits = floorDiv(query[2], scores.groups) * query[3] * 32;
+      isLong = max(isLong, less(queryBits, scores.entries));
+    }
+  }
+  return isLong;
 }
 
 } // namespace sparse_attn::ir
