@@ -1,6 +1,7 @@
 """The ptxas gate: usual problems compile with no spill in a tuned kernel and no C75xx line."""
 
 import os
+import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -90,6 +91,22 @@ def test_latent_attention_keeps_its_cache_hints(programs):
         for dtype in ("bf16", "f16")
     )
     assert all("cp.async.cg.shared.global.L2::cache_hint" in ptx for ptx in sources)
+
+
+def test_backward(programs):
+    masks = ["causal", "sliding_window", "documents", "block_sparse"]
+    problems = [[name, "--shape=S=16384,H=32,G=8,D=128"] for name in masks]
+    problems.append(["sparse_mla", "--shape=S=8192,H=64,D=512"])
+    check_strictly([*problem, "--backward"] for problem in problems)
+
+
+@pytest.mark.parametrize("program", ["sparse_mla", "nsa"])
+def test_backward_that_spills_keeps_wgmma_asynchronous(programs, program):
+    """One kernel of each spills a few words."""
+    words = ["compile", program, "--backward", "--arch=sm_90a", "--strict", "--emit=ptx"]
+    report = subprocess.run([BIN / "sparse-attn", *words], capture_output=True, text=True).stderr
+    assert re.search(r"gradient of queries, .* registers", report)
+    assert all(": spills, " in line for line in re.findall("^error.*", report, re.MULTILINE))
 
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_89", "sm_100", "sm_120"])

@@ -89,12 +89,13 @@ struct Operand {
   }
 };
 
-enum class From { Registers, Swizzled, Plain };
+enum class From { Registers, Swizzled, Plain, Crossed };
 
 void checkWgmma(const Target &target, ElementType type, From from, const Operand &b, bool add) {
   constexpr int baseOfB = 16 << 10;
   constexpr int sharedBytes = 80 << 10;
-  const Operand a{from == From::Swizzled, false, 64};
+  const bool crossed = from == From::Crossed;
+  const Operand a{from == From::Swizzled || crossed, crossed, 64};
   const int n = b.extent;
   std::vector<uint16_t> input(sharedBytes / 2, 0x7fff);
   for (int k = 0; k < depth; ++k) {
@@ -108,6 +109,7 @@ void checkWgmma(const Target &target, ElementType type, From from, const Operand
       appendFragmentOfA(input, type, thread, first);
 
   bool inRegisters = from == From::Registers;
+  const char *fromShared = crossed ? "crossed" : "shared";
   std::string body = fmt::format(
       R"(
     fillShared({words});
@@ -133,7 +135,7 @@ void checkWgmma(const Target &target, ElementType type, From from, const Operand
     for (int32_t i = 0; i < {count}; ++i)
       output({count} * thread + i, as_int(d[i]));)",
       fmt::arg("words", sharedBytes / 4), fmt::arg("count", n / 2),
-      fmt::arg("form", inRegisters ? "registers" : "shared"), fmt::arg("type", nameOf(type)),
+      fmt::arg("form", inRegisters ? "registers" : fromShared), fmt::arg("type", nameOf(type)),
       fmt::arg("n", n), fmt::arg("transposed", b.mnMajor),
       fmt::arg("a", inRegisters ? "a + 4 * step" : a.descriptor(0)),
       fmt::arg("b", b.descriptor(baseOfB)), fmt::arg("add", add));
@@ -142,7 +144,7 @@ void checkWgmma(const Target &target, ElementType type, From from, const Operand
                           .sharedBytes = sharedBytes,
                           .input = bytesAs<int32_t>(input),
                           .output = Words(size_t(64) * n)},
-                         {{std::string(nameOf(type)), n, b.mnMajor, inRegisters}});
+                         {{std::string(nameOf(type)), n, b.mnMajor, inRegisters, crossed}});
   INFO(body);
   bool equal = bytesAs<float>(got) == accumulators(128, n, depth, add ? 100 : 0);
   CHECK(equal);
@@ -255,6 +257,12 @@ HOPPER_PROBE(wgmmaMNMajor) {
   checkWgmma(target, ElementType::F16, From::Registers, {true, true, 176}, false);
   checkWgmma(target, ElementType::BF16, From::Swizzled, {true, true, 256}, true);
   checkWgmma(target, ElementType::BF16, From::Swizzled, {false, true, 72}, false);
+}
+
+HOPPER_PROBE(wgmmaCrossed) {
+  checkWgmma(target, ElementType::BF16, From::Crossed, {true, true, 64}, false);
+  checkWgmma(target, ElementType::F16, From::Crossed, {true, true, 128}, true);
+  checkWgmma(target, ElementType::BF16, From::Crossed, {true, false, 80}, true);
 }
 
 } // namespace sparse_attn::probes

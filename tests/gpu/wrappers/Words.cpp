@@ -65,6 +65,18 @@ PROBE(integerAtomics) {
   CHECK(got == Words{186, -2, 3 * (0 + 2 + 2 + 4), 0, 0, -6});
 }
 
+PROBE(floatAtomics) {
+  Words got = target.run({.body = R"(
+    red_global(out + 4, thread % 4 == 0, 0.25f * thread);
+    red_global(0, false, 1);
+    red_global_quad(out + 16, thread < 10, 1, -2, 0.5f, thread);
+    red_global_quad(0, false, 1, 1, 1, 1);)",
+                          .threads = 64,
+                          .blocks = 3,
+                          .output = bytesAs<int32_t>(std::vector<float>(9, 7))});
+  CHECK(bytesAs<float>(got) == std::vector<float>{7, 367, 7, 7, 37, -53, 22, 142, 7});
+}
+
 PROBE(setsBitsAtomically) {
   Words got = target.run({.body = "red_global_or(out, thread % 3 == 0, 1 << thread % 8);",
                           .threads = 32,
