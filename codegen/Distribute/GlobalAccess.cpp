@@ -117,13 +117,6 @@ void lower(Thread &t, PrefetchOp op) {
   int64_t span = t.listSpan(box.rows());
   int64_t line = slabBytes / box.elementBytes();
   int64_t columns = op.getBox().back();
-  if (getenv("DECODE_BULK") && columns > 4 * line) {
-    Access start = box.rowAt(row, t.i32(0), true);
-    t.call("prefetch_bytes", {},
-           {start.address, t.i32(columns * box.elementBytes()),
-            start.ok & (thread % warpSize < span)});
-    return;
-  }
   Val column = columns > line ? thread % warpSize / span * line : t.i32(0);
   Access start = box.rowAt(row, column, static_cast<bool>(op.getGather()));
   int64_t step = warpSize / span * line;

@@ -8,42 +8,39 @@ namespace {
 
 Val emptyBarrier(Thread &t, Value channel, Val slot) { return fullBarrier(t, channel, slot) + 8; }
 
-/// A role that reads what it fills has a place on each side.
-enum Side : uint8_t { Fills, Reads };
-
 struct Turn {
   Val slot;
   Val parity;
 };
 
 /// Gives the role's place in a ring, and moves it on. The cursor counts two laps of the ring.
-Turn takeTurn(Thread &t, Value channel, Side side) {
+Turn takeTurn(Thread &t, Value channel) {
   auto slots = static_cast<int64_t>(channel.getDefiningOp<ChannelOp>().getSlots());
   Val cursor = t.cursors.lookup(channel);
-  Val count = t.extract(cursor, side);
+  Val count = t.extract(cursor, 0);
   if (llvm::isPowerOf2_64(slots)) {
-    t.insert((count + 1) % (2 * slots), cursor, side);
+    t.insert((count + 1) % (2 * slots), cursor, 0);
     return {count % slots, count / slots};
   }
-  t.insert(select(equal(count, 2 * slots - 1), t.i32(0), count + 1), cursor, side);
+  t.insert(select(equal(count, 2 * slots - 1), t.i32(0), count + 1), cursor, 0);
   Val second = count >= slots;
   return {select(second, count - slots, count), second.word()};
 }
 
 void lower(Thread &t, AcquireOp op) {
-  Turn turn = takeTurn(t, op.getChannel(), Fills);
+  Turn turn = takeTurn(t, op.getChannel());
   t.call("mbar_wait", {}, {emptyBarrier(t, op.getChannel(), turn.slot), turn.parity ^ 1});
   t.mapping.map(op.getSlot(), Value(turn.slot));
 }
 
 void lower(Thread &t, WaitOp op) {
-  Turn turn = takeTurn(t, op.getChannel(), Reads);
+  Turn turn = takeTurn(t, op.getChannel());
   t.call("mbar_wait", {}, {fullBarrier(t, op.getChannel(), turn.slot), turn.parity});
   t.mapping.map(op.getSlot(), Value(turn.slot));
 }
 
 void lower(Thread &t, AdvanceOp op) {
-  t.mapping.map(op.getSlot(), Value(takeTurn(t, op.getChannel(), Reads).slot));
+  t.mapping.map(op.getSlot(), Value(takeTurn(t, op.getChannel()).slot));
 }
 
 void arrive(Thread &t, Val barrier, int64_t count) {
@@ -52,10 +49,6 @@ void arrive(Thread &t, Val barrier, int64_t count) {
 
 void lower(Thread &t, CommitOp op) {
   Val barrier = fullBarrier(t, op.getChannel(), t[op.getSlot()]);
-  if (op.getNoCopies() && !t.currentRole.getSolo()) {
-    arrive(t, barrier, warpSize + (op.getStores() ? 1 : 0));
-    return;
-  }
   if (!t.currentRole.getSolo())
     t.call("cp_async_arrive", {}, barrier);
   if (t.currentRole.getSolo() || op.getStores())
@@ -120,9 +113,8 @@ void startCursors(Thread &t, RoleOp role) {
   role.walk([&](Operation *op) {
     if (!isa<AcquireOp, WaitOp, AdvanceOp>(op) || t.cursors.contains(op->getOperand(0)))
       return;
-    Val cursor = t.array(2, t.getI32Type());
-    t.insert(t.i32(0), cursor, Fills);
-    t.insert(t.i32(0), cursor, Reads);
+    Val cursor = t.array(1, t.getI32Type());
+    t.insert(t.i32(0), cursor, 0);
     t.cursors[op->getOperand(0)] = cursor;
   });
 }

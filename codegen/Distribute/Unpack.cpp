@@ -72,14 +72,14 @@ void lower(Thread &t, UnpackOp op) {
   int64_t groups = shape.columns / slabBytes;
   Place from = t.place(op.getRecords());
   Place to = t.place(op.getBuffer());
+  t.call("sync_warp", {}, {});
   Val thread = t.threadId();
   Val row = thread / warpSize * warpRows + thread % warpRows;
   Val half = thread % warpSize / warpRows;
   Val none = t.i32(0);
   t.loop(none, t.i32(groups), t.i32(1), [&](Val group) {
     Val bits = t.call(t.getI32Type(), "ld_shared", {},
-                      from.address(row, none, t.i32(groups * groupPieces)) +
-                          (group + to.firstPiece / (2 * groupPieces)) * 4);
+                      from.address(row, none, t.i32(groups * groupPieces)) + group * 4);
     // A read cannot pass a write, so all come first.
     Vals pieces;
     for (int64_t i = 0; i < groupPieces / 2; ++i)
@@ -96,13 +96,14 @@ void lower(Thread &t, UnpackOp op) {
         t.call("st_shared_quad", {}, inputs);
       }
     };
-    if (shape.element.isBF16() && !getenv("DECODE_GENERAL"))
+    if (shape.element.isBF16())
       t.when(
           t.call(t.getI1Type(), "any_lane", {}, ~scaler.isShort()), [&] { write(false); },
           [&] { write(true); });
     else
       write(false);
   });
+  t.call("sync_warp", {}, {});
 }
 
 } // namespace

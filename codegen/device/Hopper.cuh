@@ -16,10 +16,6 @@ DEVICE bool elect_one() {
 // released it, and sees this one's writes after its wait.
 DEVICE void release_next_kernel() { asm volatile("griddepcontrol.launch_dependents;"); }
 DEVICE void await_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
-// The address and the size are multiples of 16.
-DEVICE void prefetch_bytes(int64_t address, int32_t bytes, bool ok) {
-  asm volatile(PREDICATED("%2", "cp.async.bulk.prefetch.L2.global [%0], %1")::"l"(address), "r"(bytes), "r"(+ok));
-}
 
 DEVICE void mbar_init(int32_t barrier, int32_t count) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(count) : "memory");

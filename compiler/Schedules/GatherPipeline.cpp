@@ -117,24 +117,18 @@ private:
     });
   }
 
-  /// A part is fetched as soon as that of the step before is unpacked.
+  /// A step's records are fetched as soon as those of the step before are unpacked.
   void gatherRecords(Slicer &item, const Records &records) {
-    bool prefetches = getenv("DECODE_PREFETCH");
-    ListsAhead lists(b, item, a.loop, a.keys.getGather(), /*held=*/getenv("DECODE_HELD1") ? 1 : 2);
-    for (int64_t part = 0; part < records.parts(); ++part)
-      records.fetch(lists.first(0), part);
+    ListsAhead lists(b, item, a.loop, a.keys.getGather());
+    records.fetch(lists.first());
     sendQueries(item);
     lists.forEachStep([&](Val index, MutableArrayRef<Slicer> step) {
+      b.add<CopyWaitOp>();
       Value main = acquireMain(step[0]);
       sendSide([&](Value side) { records.copyRest(step[0], b.view(sides.buffers, side)); });
-      for (int64_t part = 0; part < records.parts(); ++part) {
-        records.unpack(part, mains.buffers, main);
-        if (part + 1 == records.parts())
-          b.add<CommitOp>(mains.channel, main, /*stores=*/true, /*no_copies=*/true);
-        b.when(index + 1 < lists.steps(), [&] { records.fetch(step[1], part); });
-      }
-      if (prefetches)
-        b.when(index + 2 < lists.steps(), [&] { records.prefetch(step[2]); });
+      records.unpack(b.view(mains.buffers, main));
+      commitMain(main);
+      b.when(index + 1 < lists.steps(), [&] { records.fetch(step[1]); });
     });
   }
 
@@ -167,7 +161,7 @@ private:
   void score(Slicer &item) {
     Value queries = takeQueries();
     // With two buffers, the gather needs each one back as early as can be.
-    bool handsOnLate = schedule.getStages() > 2 || getenv("DECODE_LATE");
+    bool handsOnLate = schedule.getStages() > 2;
     Val count = steps(item);
     // Carries the side slot of the step before, then the softmax's state.
     auto oneStep = [&](Val index, Vals carried) {

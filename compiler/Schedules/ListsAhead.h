@@ -9,14 +9,13 @@ namespace sparse_attn::tile {
 /// earlier still.
 class ListsAhead {
 public:
-  /// Starts to read `list`, a value in `loop`, for the first `held` steps.
-  ListsAhead(Builder &b, const Slicer &item, mlir::scf::ForOp loop, mlir::Value list,
-             int64_t held = 1);
+  /// Starts to read `list`, a value in `loop`, for the first step.
+  ListsAhead(Builder &b, const Slicer &item, mlir::scf::ForOp loop, mlir::Value list);
 
-  /// A slicer for step `i`, with its list bound, which is one of those held.
-  Slicer first(int64_t i) const { return at(b.i32(i)).bind(list, lists[i]); }
+  /// A slicer for the first step, with its list bound.
+  Slicer first() const { return at(b.i32(0)).bind(list, firstList); }
   Val steps() const { return count; }
-  /// The body takes the step's number, and slicers for it and the `held` steps after it.
+  /// The body takes the step's number, and slicers for it and for the next.
   void forEachStep(llvm::function_ref<void(Val, llvm::MutableArrayRef<Slicer>)> body);
 
 private:
@@ -29,7 +28,7 @@ private:
   mlir::Value counter;
   mlir::Value list;
   mlir::Value source;
-  Values lists;
+  mlir::Value firstList;
 };
 
 } // namespace sparse_attn::tile

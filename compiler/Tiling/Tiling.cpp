@@ -56,8 +56,7 @@ void overlapLaunches(ir::ProgramOp program) {
   auto hasFewQueries = [](Operation &op) {
     return isa<ir::AppendOp>(op) || op.hasAttr(ir::splitKeysAttrName);
   };
-  if (program.specialization().arch != "sm_90a" || llvm::none_of(program.block(), hasFewQueries) ||
-      getenv("DECODE_NO_EARLY"))
+  if (program.specialization().arch != "sm_90a" || llvm::none_of(program.block(), hasFewQueries))
     return;
   auto isCleared = [](TensorOp tensor) {
     return tensor.getCleared() ? WalkResult::interrupt() : WalkResult::advance();

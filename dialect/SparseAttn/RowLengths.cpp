@@ -24,9 +24,7 @@ Expr fewRowsBucket(Value scores, const Expr &k) {
       rowsOfAllRequests(scores.getParentBlock()->getParentOp(), {layout.batch, layout.queries});
   // Reals, since the product may not fit 64 bits.
   return less(Expr::number(1.0) * tokens * layout.groups, mostRows + 1) *
-         less(max(k * 16,
-                  getenv("DECODE_LONG") ? atoi(getenv("DECODE_LONG")) : rowLengthClasses.back()),
-              layout.entries);
+         less(max(k * 16, rowLengthClasses.back()), layout.entries);
 }
 
 size_t rowLengthClass(SelectOp select) {

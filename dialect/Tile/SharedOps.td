@@ -55,8 +55,9 @@ def Tile_CopyWaitOp : Tile_Op<"copy_wait"> {
 def Tile_UnpackOp : Tile_Op<"unpack"> {
   let summary = "Dequantises records in one buffer to 16-bit floats in another";
   let description = [{
-    A row of `records` has an e4m3 code for each column of `buffer`, and then four f32 scales, one
-    for each 128 columns of the buffer's allocation. The code for NaN is read as 480.
+    A row of `records` has an e4m3 code for each column of `buffer`, and then an f32 scale for each
+    128 codes. Each warp unpacks the 16 rows that it has copied, once its `tile.copy_wait` is over,
+    and may then copy to them again. The code for NaN is read as 480.
   }];
   let arguments = (ins Tile_Buffer:$records, Tile_Buffer:$buffer);
   let assemblyFormat = [{
@@ -127,11 +128,9 @@ def Tile_CommitOp : Tile_Op<"commit"> {
   let summary = "Makes a slot full once the role's copies have landed";
   let description = [{
     `stores` also covers ordinary writes, at the price of one more arrival from each warp. A solo
-    role's commit always covers them. With `no_copies` it covers nothing else, so that copies for a
-    later slot may stay in flight.
+    role's commit always covers them.
   }];
-  let arguments = (ins Tile_Channel:$channel, I32:$slot, UnitAttr:$stores,
-                       UnitAttr:$no_copies);
+  let arguments = (ins Tile_Channel:$channel, I32:$slot, UnitAttr:$stores);
   let assemblyFormat = "$channel `[` $slot `]` (`stores` $stores^)? attr-dict";
 }
 

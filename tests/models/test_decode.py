@@ -73,10 +73,10 @@ def test_deterministic_steps_have_the_bits_of_prefill(backend):
         assert all(torch.equal(x, prefill[name][place]) for name, x in outputs.items())
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
-def test_records_hold_every_code_at_any_scale(dtype, backend):
+@pytest.mark.parametrize(("dtype", "most"), [(torch.bfloat16, 1e4), (torch.float16, 100)], ids=str)
+def test_records_hold_every_code_at_any_scale(dtype, most, backend):
     """Each request has one key, which is its result."""
-    scales = [2.0**-12, 0.0123, 1, 0, -1.7, 0.3, 97.5, 1e4 if dtype == torch.bfloat16 else 100]
+    scales = [2.0**-12, 0.0123, 1, 0, -1.7, 0.3, 97.5, most]
     scales = torch.tensor(scales).view(2, 1, 4)
     codes = torch.arange(1024).to(torch.uint8).view(2, 1, 512)
     codes[codes % 128 == 127] = 0  # NaN.

@@ -291,7 +291,6 @@ DEVICE bool elect_one(HERE) { return sim::at(line).electOne(); }
 
 DEVICE void release_next_kernel() {}
 DEVICE void await_previous_kernel() {}
-DEVICE void prefetch_bytes(int64_t, int32_t, bool) {}
 
 DEVICE void mbar_init(int32_t barrier, int32_t count, HERE) {
   sim::at(line).mbarInit(barrier, count);
