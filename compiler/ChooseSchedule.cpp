@@ -49,9 +49,9 @@ Choice chooseForScore(ir::ScoreOp score, StringRef arch) {
   return choice;
 }
 
-class Chooser {
+class ForwardChooser {
 public:
-  Chooser(ir::AttendOp attend, StringRef arch)
+  ForwardChooser(ir::AttendOp attend, StringRef arch)
       : problem(attend), attend(attend), arch(arch),
         budget(sharedMemoryLimit(arch) - reservedBytes) {}
 
@@ -206,7 +206,7 @@ LogicalResult chooseFor(ir::ProgramOp program) {
   for (auto gradient : program.getOps<ir::ScoreGradOp>())
     chooseForScoreGradient(gradient).attachTo(gradient);
   for (auto attend : program.getOps<ir::AttendOp>())
-    Chooser(attend, arch).choose().attachTo(attend);
+    ForwardChooser(attend, arch).choose().attachTo(attend);
   for (auto gradient : program.getOps<ir::AttendGradOp>())
     chooseGradientSchedules(gradient, arch);
   return success();

@@ -7,8 +7,8 @@ using namespace mlir;
 namespace sparse_attn::tile {
 namespace {
 
-constexpr int64_t wordBytes = 4;
-constexpr int64_t sumBytes = fixed::sumWords * wordBytes;
+constexpr int64_t sumWordBytes = 4;
+constexpr int64_t sumBytes = fixed::sumWords * sumWordBytes;
 /// The columns that a quad adds at once.
 constexpr int64_t runColumns = 16;
 
@@ -19,7 +19,7 @@ void raiseTop(Thread &t, Access record, Val magnitude) {
 }
 
 Val readInverseUnit(Thread &t, Access record) {
-  return fixed::inverseUnitOf(t.compute(t.getI32Type(), "ld_global", std::to_string(wordBytes),
+  return fixed::inverseUnitOf(t.compute(t.getI32Type(), "ld_global", std::to_string(sumWordBytes),
                                         {record.address, record.ok, t.i32(0)}));
 }
 
@@ -31,8 +31,9 @@ void lower(Thread &t, AddOp op) {
     return t.call("red_global", {}, {to.address, to.ok, value});
   if (op.getSumming() == Summing::Magnitudes)
     return raiseTop(t, to, magnitudeOf(value));
-  t.call("red_global_rounded", {},
-         {to.address + fixed::addHeaderWords * wordBytes, to.ok, value * readInverseUnit(t, to)});
+  t.call(
+      "red_global_rounded", {},
+      {to.address + fixed::addHeaderWords * sumWordBytes, to.ok, value * readInverseUnit(t, to)});
 }
 
 /// Adds one of a thread's two rows of a tile.
@@ -100,7 +101,7 @@ public:
     Val inverse = readInverseUnit(t, row);
     Val column = t[op.getIndices().back()] + firstColumn;
     Val start = row.address + ((column + thread % 4) * sumBytes).wideUnsigned() +
-                fixed::scatterHeaderWords * wordBytes;
+                fixed::scatterHeaderWords * sumWordBytes;
     auto tensor = op.getTensor().getDefiningOp<TensorOp>();
     Val columns = t.scalar(
         floorDiv(tensor.getSize(tensor.getType().getRank() - 1) - fixed::scatterHeaderWords,

@@ -12,12 +12,13 @@
 namespace sparse_attn::interpreter {
 namespace {
 
-constexpr size_t lanes = ScalarRegion::lanes;
+constexpr size_t runLength = ScalarRegion::lanes;
 
 /// The terms of a score, for some entries of one row. No other key is read.
 class ScoreTerms {
 public:
-  /// One head with up to `lanes` entries, the first of which is at `place` among those asked for.
+  /// One head with up to `runLength` entries, the first of which is at `place` among those asked
+  /// for.
   struct Run {
     Query query;
     double weight = 1;
@@ -26,7 +27,7 @@ public:
     std::span<const double> queryLine;
     std::vector<double> keyLines;
     /// Before and after the activation.
-    std::array<double, lanes> products{}, activated{};
+    std::array<double, runLength> products{}, activated{};
     ScalarRegion::Registers registers;
   };
 
@@ -52,9 +53,9 @@ public:
     for (int64_t i = 0; i < heads; ++i)
       read(queries, row.batch, row.query, group * heads + i, lineOf(queryLines, i));
     Run run;
-    run.keyLines.resize(lanes * depth);
-    for (; run.place < entries.size(); run.place += lanes) {
-      run.entries = entries.subspan(run.place, std::min(lanes, entries.size() - run.place));
+    run.keyLines.resize(runLength * depth);
+    for (; run.place < entries.size(); run.place += runLength) {
+      run.entries = entries.subspan(run.place, std::min(runLength, entries.size() - run.place));
       for (auto [lane, entry] : llvm::enumerate(run.entries))
         read(keys, row.batch, entry, keyGroupOf(group), lineOf(run.keyLines, lane));
       for (int64_t i = 0; i < heads; ++i) {
@@ -204,7 +205,7 @@ public:
 
   void ofKeys(Row row, std::vector<Addend> &addends) const {
     const int64_t depth = terms.depth, heads = terms.queries.size(2) / terms.groups;
-    std::vector<double> sums(lanes * depth);
+    std::vector<double> sums(runLength * depth);
     visit(row, upstreamOf(row), [&](int64_t group, Run &run, Lanes, Lanes slopes) {
       for (auto [lane, slope] : llvm::enumerate(slopes))
         addScaled(&sums[lane * depth], terms.scale * slope, run.queryLine.data(), depth);
@@ -254,7 +255,7 @@ private:
       }
       terms.visit(row, group, entries, [&](Run &run) {
         const Lanes own = Lanes(counted).subspan(run.place, run.entries.size());
-        std::array<double, lanes> slopes{};
+        std::array<double, runLength> slopes{};
         addScaled(slopes.data(), run.weight, own.data(), own.size());
         if (pullback)
           pullback->pullBack(run.query, run.entries, run.products, slopes, run.registers);

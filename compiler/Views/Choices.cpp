@@ -16,10 +16,6 @@ constexpr std::array<StringRef, 5> layouts{"dense", "ragged", "left_padded", "ri
 constexpr std::array<StringRef, 6> formatNames{"e4m3",        "e4m3_channels", "i8",
                                                "i8_channels", "latent_fp8",    "indexer_fp8"};
 
-[[noreturn]] void refuse(const llvm::Twine &message) {
-  throw Failure(ErrorKind::InvalidArgument, ("views: " + message).str());
-}
-
 size_t choose(StringRef name, StringRef value, llvm::ArrayRef<StringRef> allowed) {
   const auto *found = llvm::find(allowed, value);
   if (found == allowed.end())
@@ -29,6 +25,10 @@ size_t choose(StringRef name, StringRef value, llvm::ArrayRef<StringRef> allowed
 }
 
 } // namespace
+
+void refuse(const llvm::Twine &message) {
+  throw Failure(ErrorKind::InvalidArgument, ("views: " + message).str());
+}
 
 Choices::Choices(std::string_view text) {
   llvm::StringSet<> seen;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <llvm/ADT/Twine.h>
+
 #include <map>
 #include <string>
 #include <string_view>
@@ -23,5 +25,8 @@ struct Choices {
   bool status = false;
   bool strict = false;
 };
+
+/// Throws Failure for choices that cannot be served.
+[[noreturn]] void refuse(const llvm::Twine &message);
 
 } // namespace sparse_attn::views

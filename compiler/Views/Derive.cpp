@@ -19,10 +19,6 @@ using Layout = Choices::Layout;
 
 constexpr int64_t usualPage = 64;
 
-[[noreturn]] void refuse(const Twine &message) {
-  throw Failure(ErrorKind::InvalidArgument, ("views: " + message).str());
-}
-
 class Derivation {
 public:
   Derivation(ir::ProgramOp program, Choices given) : edit(program), choices(std::move(given)) {}

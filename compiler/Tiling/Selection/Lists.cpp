@@ -1,6 +1,7 @@
 // Kernels that read a list and write another. One warp takes one row.
 #include "compiler/Tiling/Import.h"
 #include "compiler/Tiling/RowGradients/RowKernels.h"
+#include "compiler/Tiling/Selection/Output.h"
 #include "compiler/Tiling/Selection/Selection.h"
 #include "dialect/SparseAttn/Shapes.h"
 
@@ -9,7 +10,6 @@ using namespace mlir;
 namespace sparse_attn::tile {
 namespace {
 
-constexpr int64_t wordBits = 32;
 constexpr RowLayout warpPerRow{.width = warpSize, .lanes = warpSize, .warps = 4};
 
 std::vector<Expr> rowsOf(Value list) {

@@ -7,13 +7,11 @@ using namespace mlir;
 namespace sparse_attn::tile {
 namespace {
 
-constexpr int64_t wordBits = 32;
-
 Value importIfUsed(Builder &b, Value result) {
   return result.use_empty() ? Value() : importTensor(b, result);
 }
 
-Val lastSize(Builder &b, Value tensor) {
+Val importedWidth(Builder &b, Value tensor) {
   auto info = tensor.getDefiningOp<TensorOp>();
   return b.scalar(info.getSize(info.getType().getRank() - 1));
 }
@@ -25,7 +23,7 @@ Output::Output(const Team &team, const Search &search, ir::SelectOp op, Values r
     : team(team), b(team.b), search(search), row(std::move(row)),
       list(importIfUsed(b, op.getList())), counts(importIfUsed(b, op.getCounts())),
       bitmap(importIfUsed(b, op.getBitmap())), firstSlot(b.i32(0)),
-      endSlot(list ? lastSize(b, list) : Val()), source(std::move(finalists)) {}
+      endSlot(list ? importedWidth(b, list) : Val()), source(std::move(finalists)) {}
 
 Output::Output(const Team &team, const Search &search, const Finalists &finalists, Val first,
                Val slots)
@@ -58,7 +56,7 @@ Vals Output::dropLateTies(const Batch &batch, const Cut &cut, Val tiesBefore) co
 
 /// The words are put together in the histogram, as many at a time as it holds.
 void Output::writeBitmap(const Batch &batch, ArrayRef<Val> kept, ArrayRef<Val> indices) const {
-  Val end = minimum(batch.end / wordBits, lastSize(b, bitmap));
+  Val end = minimum(batch.end / wordBits, importedWidth(b, bitmap));
   b.loop(batch.begin / wordBits, end, b.i32(search.bins), [&](Val first) {
     b.when(batch.live, [&] {
       for (auto [isKept, index] : llvm::zip_equal(kept, indices)) {

@@ -5,6 +5,9 @@
 
 namespace sparse_attn::tile {
 
+/// The entries in a word of a bitmap.
+constexpr int64_t wordBits = 32;
+
 /// The best k of each segment of a row, side by side and in the row's order, with -inf in the slots
 /// that are left. The row's best k are among them.
 struct Finalists {
