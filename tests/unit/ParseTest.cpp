@@ -63,8 +63,10 @@ TEST_CASE("a signature says what is compiled in and what tensors hold") {
         compiled.push_back(symbol.name);
   CHECK(compiled == std::vector<std::string>{"H", "G", "D", "Dv", "block", "used"});
   CHECK(signature.parameters.back().defaultValue->str() == "1.0");
-  REQUIRE(signature.buckets.size() == 1);
+  REQUIRE(signature.buckets.size() == 2);
   CHECK(signature.buckets[0].str() == "less(1e-30, scale)");
+  // Whether there are few queries.
+  CHECK(signature.buckets[1].names().contains("S"));
 
   using enum Signature::Content;
   std::vector<Signature::Content> contents;
