@@ -9,8 +9,6 @@ using namespace mlir;
 namespace sparse_attn::tile {
 namespace {
 
-int64_t knob(const char *name, int64_t value) { return getenv(name) ? atoi(getenv(name)) : value; }
-
 class Chooser {
 public:
   Chooser(ir::AttendGradOp op, StringRef arch)
@@ -132,7 +130,7 @@ private:
     if (problem.dKey && problem.dValue && problem.keyWidth + problem.valueWidth <= 320)
       choice.values = problem.keyWidth + problem.valueWidth;
     // A thread holds the gradients, both products and a value for every fourth row.
-    int64_t registers = hasRegion() ? 176 : knob("X_KREGS", 208);
+    int64_t registers = hasRegion() ? 176 : 208;
     int64_t rows = 128;
     while (rows > 16 && (choice.values / 2 + rows * 5 / 4 > registers ||
                          keyBytes(choice.keys) + 2 * queryBytes(rows) > roomOf(1, rows)))
