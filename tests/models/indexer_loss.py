@@ -2,9 +2,11 @@
 
 import os
 import subprocess
+from pathlib import Path
 
 import torch
 
+import sparse_attn
 from backends import BIN, load
 from benchmarks import gradients, reference, rowwise
 from benchmarks.reference import Problem
@@ -31,6 +33,23 @@ def passing_through(x, rounding):
     return x + (rounding(x.detach()).double() - x.detach())
 
 
+def own_keys(problem):
+    """The pooled keys as the program rounds them, or None if it pools none.
+
+    f32 and f64 now and then round a channel apart, and that moves a product across the ReLU's kink.
+    """
+    if "pool" not in problem.parameters:
+        return None
+    built_in = Path(__file__).parents[2] / "programs" / f"{problem.program}.mlir"
+    text = (built_in if built_in.exists() else problem.source).read_text()
+    last = "%rotated" if "%rotated" in text else "%pooled"
+    program = sparse_attn.Program.from_text(text.replace("loss = %loss", f"keys = {last}"))
+    keys = program(**problem.inputs, **problem.parameters).keys
+    right = index_keys(problem, {name: problem.inputs[name].double() for name in trained(problem)})
+    assert reference.relative_error(keys, right) <= reference.TOLERANCE[keys.dtype]
+    return keys
+
+
 def index_keys(problem, x):
     def rounded(y):
         return passing_through(y, lambda z: z.to(problem.inputs["index_k"].dtype))
@@ -46,12 +65,27 @@ def index_keys(problem, x):
     return rounded(rowwise.rope(pools, *tables, interleaved=False))
 
 
-def index_scores(problem, x):
-    """[B,R,P]. `x` has only R queries."""
+def operands(problem, x):
     q, keys = x["index_q"], index_keys(problem, x)
+    if x["own_keys"] is not None:
+        keys = passing_through(keys, lambda _: x["own_keys"])
     if problem.parameters.get("index_fp8"):
         q, keys = (passing_through(y, rowwise.through_fp8) for y in (q, keys))
-    active = torch.einsum("brhd,bpd->brhp", q, keys).relu()
+    return q, keys
+
+
+def at_kinks(problem):
+    """[B,S,Hi]: the heads with a product whose sign a sum in f32 cannot tell."""
+    x = {name: problem.inputs[name].double() for name in trained(problem)}
+    q, keys = operands(problem, x | {"own_keys": own_keys(problem)})
+    q, keys = (torch.nn.functional.normalize(y, dim=-1) for y in (q, keys))
+    cosines = (torch.einsum("brhd,bpd->brhp", part, keys) for part in q.split(QUERIES_AT_ONCE, 1))
+    return torch.cat([(part.abs() < 2**-23).any(3) for part in cosines], 1)
+
+
+def index_scores(problem, x):
+    """[B,R,P]. `x` has only R queries."""
+    active = torch.einsum("brhd,bpd->brhp", *operands(problem, x)).relu()
     return (active * x["index_weights"][..., None] if "index_weights" in x else active).sum(2)
 
 
@@ -83,11 +117,11 @@ def loss(problem, x, rows):
 def expected(problem, upstream, output=loss):
     """The output and the gradients, a few queries at a time."""
     leaves = {name: problem.inputs[name].double().requires_grad_() for name in trained(problem)}
-    parts = []
+    parts, keys = [], own_keys(problem)
     with torch.enable_grad():
         for rows in torch.arange(upstream.shape[1]).split(QUERIES_AT_ONCE):
             own = {n: x[:, rows] if n in QUERY_SIDE else x for n, x in leaves.items()}
-            part = output(problem, own, rows)
+            part = output(problem, own | {"own_keys": keys}, rows)
             part.backward(upstream[:, rows].double())
             parts.append(part.detach())
     return torch.cat(parts, 1), {name: leaf.grad for name, leaf in leaves.items()}
@@ -126,5 +160,9 @@ def check(backend, problem, upstream, output="loss", definition=loss):
     assert reference.relative_error(value, right_value) <= limit
     assert found.keys() == right.keys()
     for name, gradient in found.items():
+        assert reference.relative_error(gradient, right[name]) <= 2 * limit, name
+    # Either slope is right at a kink. That is lost in the whole, but may show in a row.
+    settled = found["index_q"].where(~at_kinks(problem)[..., None], right["index_q"])
+    for name, gradient in (found | {"index_q": settled}).items():
         gradients.compare(name, gradient, right[name], 2 * limit)
     return value, found
