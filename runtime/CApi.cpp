@@ -289,7 +289,7 @@ sparse_attn_status sparse_attn_prepare_ranges(const sparse_attn_program *program
 
 int32_t sparse_attn_set_cache_only(int32_t cache_only) {
   bool before = false;
-  guarded([&] { before = setCacheOnly(cache_only != 0); });
+  guarded([&] { before = overrideCacheOnly(cache_only != 0); });
   return before ? 1 : 0;
 }
 

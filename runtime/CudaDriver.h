@@ -31,7 +31,7 @@ enum class MapFill : int { Zeros = 0 };
 inline constexpr unsigned nonBlockingStream = 1;
 
 struct LaunchAttribute {
-  enum class Id : int { MayOverlapPrevious = 6 };
+  enum class Id : int { Ignore = 0, MayOverlapPrevious = 6 };
   Id id{};
   alignas(8) std::array<int, 16> value{};
 };

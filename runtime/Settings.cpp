@@ -33,7 +33,7 @@ bool resolveCacheOnly(std::optional<bool> chosen) {
 
 } // namespace
 
-bool setCacheOnly(bool cacheOnly) {
+bool overrideCacheOnly(bool cacheOnly) {
   return resolveCacheOnly(cacheOnlyOverride.exchange(cacheOnly));
 }
 

@@ -16,7 +16,7 @@ struct Settings {
   std::vector<std::string> nvrtcOptions;
   /// SPARSE_ATTN_LOG is set, and not to 0.
   bool log = false;
-  /// A miss is an error: SPARSE_ATTN_CACHE_ONLY is set and not 0, or `setCacheOnly` said so.
+  /// A miss is an error: SPARSE_ATTN_CACHE_ONLY is set and not 0, or `overrideCacheOnly` says so.
   bool cacheOnly = false;
   /// SPARSE_ATTN_CACHE_MIB: what the cache folder may hold.
   uintmax_t cacheBytes = uintmax_t{1} << 30;
@@ -25,7 +25,7 @@ struct Settings {
 };
 
 /// Overrides SPARSE_ATTN_CACHE_ONLY in this process, and gives the setting until now.
-bool setCacheOnly(bool cacheOnly);
+bool overrideCacheOnly(bool cacheOnly);
 
 /// Throws Failure, naming `what`, unless `text` is a whole number of MiB. Gives bytes.
 uintmax_t parseMebibytes(std::string_view text, std::string_view what);

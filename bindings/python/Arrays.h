@@ -88,7 +88,7 @@ public:
     if (found->major != nb::dlpack::major_version || !found->borrow)
       return false;
     table = found;
-    type = std::bit_cast<PyTypeObject *>(arrayType.inc_ref().ptr());
+    type = reinterpret_cast<PyTypeObject *>(arrayType.inc_ref().ptr());
     return true;
   }
 

@@ -88,6 +88,7 @@ std::vector<int64_t> Environment::shapeOf(mlir::Value tensor) const {
   std::vector<int64_t> shape;
   const std::vector<Expr> sizes = ir::tensorInfo(tensor).shape;
   const bool isShared = currentRequest && !currentRequest->all.declared.isBatch(sizes.front());
+  shape.reserve(sizes.size());
   for (const Expr &size : sizes)
     shape.push_back(isShared ? currentRequest->all.integer(size) : integer(size));
   return shape;

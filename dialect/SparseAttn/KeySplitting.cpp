@@ -64,7 +64,7 @@ bool balancesKeys(Operation *attend) {
 }
 
 Expr splitKeysBucket(AttendOp attend) {
-  const Expr enoughKeys = less(leastKeys - 1, expectedKeys(attend));
+  Expr enoughKeys = less(leastKeys - 1, expectedKeys(attend));
   if (balancesKeys(attend) && !widthOf(attend.getPattern()))
     return enoughKeys;
   const std::vector<Expr> query = tensorInfo(attend.getQuery()).shape;

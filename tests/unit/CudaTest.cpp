@@ -182,7 +182,7 @@ TEST_CASE_METHOD(GpuCall, "Once its ranges are prepared, a call only launches", 
 
   dispatcher.prepare(call, ranges);
   const MockDriver warm = driver;
-  setCacheOnly(true);
+  overrideCacheOnly(true);
   driver.capturing = true;
   size_t most = 0;
   for (const int64_t keys : {0, 1, 99, 511, 512, 513, 4096, 70000, 1 << 20}) {
@@ -199,7 +199,7 @@ TEST_CASE_METHOD(GpuCall, "Once its ranges are prepared, a call only launches", 
   for (sparse_attn_tensor &tensor : std::span(tensors).first(4))
     tensor.dtype = SPARSE_ATTN_F16;
   CHECK_THROWS_AS(dispatcher.run(call), CacheMiss);
-  CHECK(setCacheOnly(false));
+  CHECK(overrideCacheOnly(false));
 }
 
 TEST_CASE_METHOD(GpuCall, "A query refuses ranges that pass a limit", "[.cuda]") {

@@ -106,6 +106,7 @@ Expr RequestSizes::upper(const Expr &size) const {
     break;
   }
   std::vector<Expr> bounds;
+  bounds.reserve(parts.size());
   for (const Expr &part : parts)
     bounds.push_back(upper(part));
   return Expr::apply(size.kind(), bounds);
