@@ -134,18 +134,33 @@ def test_opcheck(device, name):
     program, inputs, parameters = small_call(name, device)
     inputs = [x.requires_grad_(x.is_floating_point()) for x in inputs]
     numbers = _torch._pack(program, list(parameters.values()))
-    torch.library.opcheck(torch.ops.sparse_attn.run, (program.ir, inputs, *numbers, True))
+    text = _torch._spell(program.ir)
+    torch.library.opcheck(torch.ops.sparse_attn.run, (text, inputs, *numbers, True))
 
 
 def test_opcheck_in_place(device):
     program, inputs, _ = small_call("causal", device)
-    arguments = program.ir, inputs, "-", [], []
+    arguments = _torch._spell(program.ir), inputs, "-", [], []
     # Uninitialised results cannot be compared.
     checks = "test_schema", "test_faketensor", "test_autograd_registration"
     torch.library.opcheck(torch.ops.sparse_attn.allocate, arguments, test_utils=checks)
     outputs = [x.zero_() for x in torch.ops.sparse_attn.allocate(*arguments)]
-    arguments = program.ir, inputs, outputs, "-", [], [], False
+    arguments = _torch._spell(program.ir), inputs, outputs, "-", [], [], False
     torch.library.opcheck(torch.ops.sparse_attn.run_in_place, arguments)
+
+
+def test_a_programs_text_is_inert_in_a_graph(device, compiled):
+    """Inductor pastes these lines into comments and string literals."""
+    lines = []
+
+    def record(graph, _):
+        nodes = [node for node in graph.graph.nodes if "sparse_attn" in str(node.target)]
+        lines.extend(node.format_node() for node in nodes)
+        return graph.forward
+
+    compiled(lambda *x: builtin.causal(*x).out, record)(*qkv(device, gradients=""))
+    assert lines
+    assert not set("".join(lines)) & set("\n\r\"'\\")
 
 
 def test_one_graph_serves_all_lengths_and_numbers(device, compiled):

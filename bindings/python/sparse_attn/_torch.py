@@ -5,7 +5,9 @@ nothing traces skips the dispatcher, which takes longer than a launch.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
+from urllib.parse import quote, unquote
 
 import torch
 from torch.autograd import forward_ad
@@ -152,7 +154,7 @@ def run(
         changed = [inputs[place] for place in program._written]
         torch._C._increment_version(changed + [x for x in outputs or () if x is not None])
     elif not direct:
-        return _RUN(program.ir, inputs, *_pack(program, parameters), deterministic)
+        return _RUN(_spell(program.ir), inputs, *_pack(program, parameters), deterministic)
     elif torch.is_grad_enabled() and _any_requires_grad(*inputs):
         return _differentiate(program, inputs, parameters, deterministic)
     return _launch(program, inputs, parameters, outputs, deterministic)
@@ -213,7 +215,7 @@ def _execute(
     if _is_plain(inputs):
         return _launch(program, inputs, parameters, None, deterministic)
     with torch._C._AutoDispatchBelowAutograd():
-        return _RUN(program.ir, inputs, *_pack(program, parameters), deterministic)
+        return _RUN(_spell(program.ir), inputs, *_pack(program, parameters), deterministic)
 
 
 class _Differentiable(torch.autograd.Function):  # type: ignore[misc]
@@ -257,6 +259,20 @@ def _differentiate(
 # ---- Custom ops ----
 
 
+_quoted = lru_cache(1024)(quote)
+_unquoted = lru_cache(1024)(unquote)
+
+
+@constant
+def _spell(text: str) -> str:
+    """Inductor copies an op's strings as they are into comments of the Python that it generates."""
+    return _quoted(text)
+
+
+def _read(text: str) -> Program:
+    return program_of(_unquoted(text))
+
+
 def _pack(program: Program, parameters: list[Any]) -> tuple[str, list[Any], list[Any]]:
     """A letter for each parameter says which list holds it: "i", "r", or "-" for neither."""
     kinds, integers, reals = "", [], []
@@ -287,19 +303,19 @@ def _call_writing_op(
     deterministic: bool,
 ) -> list[Any]:
     packed = _pack(program, parameters)
-    outputs: list[Any] = _ALLOCATE(program.ir, inputs, *packed)
+    outputs: list[Any] = _ALLOCATE(_spell(program.ir), inputs, *packed)
     if given is not None:
         outputs = [new if old is None else old for old, new in zip(given, outputs, strict=True)]
     read = [tensor for place, tensor in enumerate(inputs) if place not in program._written]
     written = [inputs[place] for place in program._written]
-    _RUN_IN_PLACE(program.ir, read, written + outputs, *packed, deterministic)
+    _RUN_IN_PLACE(_spell(program.ir), read, written + outputs, *packed, deterministic)
     return outputs
 
 
 def _run_op(
     text: str, inputs: list[Any], kinds: str, integers: Any, reals: Any, deterministic: bool
 ) -> Any:
-    program = program_of(text)
+    program = _read(text)
     if program._written:
         raise Error(f"{program.name} writes its inputs, which this op must not")
     return _launch(program, inputs, _unpack(kinds, integers, reals), None, deterministic)
@@ -309,13 +325,13 @@ def _autograd_op(
     text: str, inputs: list[Any], kinds: str, integers: Any, reals: Any, deterministic: bool
 ) -> list[Any]:
     parameters = _unpack(kinds, integers, reals)
-    return list(_differentiate(program_of(text), inputs, parameters, deterministic))
+    return list(_differentiate(_read(text), inputs, parameters, deterministic))
 
 
 def _allocate_op(
     text: str, inputs: list[Any], kinds: str, integers: Any, reals: Any, deterministic: bool = False
 ) -> list[Any]:
-    signature = program_of(text)._signature
+    signature = _read(text)._signature
     shapes = [tensor.shape for tensor in inputs]
     functions = {"min": torch.sym_min, "max": torch.sym_max}
     symbols = Symbols(signature, shapes, _unpack(kinds, integers, reals), functions)
@@ -336,7 +352,7 @@ def _run_in_place_op(
     reals: Any,
     deterministic: bool,
 ) -> None:
-    program = program_of(text)
+    program = _read(text)
     reading, writing = iter(read), iter(written)
     inputs = [next(writing if info.written else reading) for info in program._signature.inputs]
     _launch(program, inputs, _unpack(kinds, integers, reals), list(writing), deterministic)
