@@ -40,6 +40,34 @@ def test_which_programs_may_lose_later_keys():
     assert {name for name, causal in found.items() if causal is None} == unknown
 
 
+def masked(*lines):
+    region = "\n".join([*lines, "%y = arith.cmpi sle, %x, %s : i32", "yield %y : i1"])
+    return f"%m = mask(%b, %h, %t, %s) {{{region}}} %c = causal %w = intersect %m, %c"
+
+
+@pytest.mark.parametrize(
+    ("ops", "causal"),
+    [
+        ("%w = window(4)", True),
+        ("%w = window(floordiv(N, 2))", None),
+        ('%w = "sparse_attn.causal"() : () -> !sparse_attn.pattern', None),
+        ("%w = causal %all:2 = attend %q, %k, %k", None),
+        (masked("%x = read %ids[%b, %s] : i32"), True),
+        (masked("%i = arith.addi %t, %s : i32", "%x = read %ids[%b, %i] : i32"), None),
+        (masked("%f = value(N - S) : i32", "%x = arith.subi %t, %f : i32"), None),
+    ],
+)
+def test_a_program_that_shards_could_change_is_not_guessed(ops, causal):
+    program = sparse_attn.Program.from_text(f"""
+        sparse_attn.program @p version 1 dims(B, S, N, H, D)
+            inputs(%q: float[B, S, H, D], %k: float[B, N, H, D], %ids: i32[B, N]) {{
+          {ops}
+          %out, %lse = attend %q, %k, %k over(%w)
+          return out = %out
+        }}""")
+    assert infer_causal(program) is causal
+
+
 def test_a_call_needs_a_process_group():
     with pytest.raises(sparse_attn.Error, match="init_process_group"):
         distributed.shard(torch.zeros(1, 4))

@@ -169,3 +169,9 @@ def test_the_layer_benchmark(capsys):
 
     assert glm5_layer.main(["--small", "--device", torch.get_default_device().type]) == 0
     assert capsys.readouterr().out.count("sparse-attn") == 2
+
+
+def test_an_encoders_window_is_not_dropped():
+    attend, x = hf.AttentionInterface()[register("plain")], torch.ones(1, 1, 5, 8)
+    with pytest.raises(sparse_attn.Error, match="sliding window"):
+        attend(None, x, x, x, None, is_causal=False, sliding_window=2)

@@ -209,7 +209,7 @@ def test_built_in_functions_have_signatures_and_stubs():
         (lambda: attention(q, k, v, scale="1"), "'scale' must be a number"),
         (lambda: causal().bind(q, k, v, scale="1) //"), "'scale' must be a number"),
         (lambda: attention(q, k, v, patterns.documents(IDS[:, 1:])), "axis 1 of input 'ids'"),
-        (lambda: attention(q, k, v, patterns.documents(IDS << 32)), "exceeds 32 bits"),
+        (lambda: attention(q, k, v, patterns.documents(IDS << 32)), "'ids'.*32 bits"),
         (lambda: attention(q, k, v, top_k(2, among=top_k(4))), "not valid.*among"),
         (lambda: sparse_attn.select(q, k, causal()), "not valid.*list"),
         (lambda: causal().draw(0), "'queries' must be at least 1"),

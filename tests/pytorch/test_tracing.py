@@ -26,12 +26,24 @@ def accumulate(a, b, x, y):
     return total + kept
 
 
+def unpack(a, b, x, y):
+    first, *_, last = GRID[:, a % 8]
+    return first - 2 * last + sum(GRID[:, b % 8]) / len(GRID[:, a % 8])
+
+
 # a and b are integers, and x and y floats.
 FUNCTIONS = {
     "arithmetic": lambda a, b, x, y: (a + b) * 3 - (2 - a) + -b + x * y - (1.5 - y) + +a,
     "true division": lambda a, b, x, y: a / b + 3 / x + y / 7 + torch.div(a, 2) + x.reciprocal(),
     "floor division": lambda a, b, x, y: a // b + a // 3 + a // -3 + 7 // b + x // y + a // 1000,
     "remainder": lambda a, b, x, y: a % b + a % 3 + a % -3 + 7 % b + x % y + a.abs() % 4,
+    "quotients that round up": lambda a, b, x, y: (
+        x // (y * 0.1) + 3 * (x % (y * 0.1)) + 7 * x.fmod(y * 0.1) + x.abs() % math.inf
+    ),
+    "extremes of bools": lambda a, b, x, y: (
+        ~torch.maximum(a > 0, b > 0) + 2 * ~torch.minimum(x > 0, y > 0)
+    ),
+    "unpacking": unpack,
     "toward zero": lambda a, b, x, y: (
         torch.div(a, b, rounding_mode="trunc") + a.fmod(b) + x.fmod(y) + x.int() + y.trunc()
     ),
@@ -74,6 +86,10 @@ FUNCTIONS = {
     "special values": lambda a, b, x, y: (
         (x * math.inf).isinf().int() + (y * math.nan).isnan() + x.isfinite() + (x > -(10**12))
     ),
+    "the ends of f32": lambda a, b, x, y: (
+        torch.where(a > b, x, torch.finfo(x.dtype).min).clamp(min=-9)
+        + y.clamp(max=torch.finfo(torch.bfloat16).max)
+    ),
     "scalar tensors": lambda a, b, x, y: TWO * a + (TWO - x) + (b > TWO) + y / TWO + TWO // b,
     "indexing": lambda a, b, x, y: (
         GRID[a % 8, b % 8] + GRID[a.clamp(max=7)][..., 2] + GRID[-1][b % 8]
@@ -103,7 +119,16 @@ def test_operations(name, device, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "name", ["arithmetic", "assignments", "comparisons", "casts", "scalar tensors", "indexing"]
+    "name",
+    [
+        "arithmetic",
+        "assignments",
+        "comparisons",
+        "casts",
+        "scalar tensors",
+        "indexing",
+        "unpacking",
+    ],
 )
 def test_operations_compile(name, device, compiled, monkeypatch):
     monkeypatch.setitem(globals(), "GRID", GRID.to(device))
@@ -136,6 +161,13 @@ def test_many_numbers(device):
         (lambda a, b, x, y: [1, 2][a], "an index into a list"),
         (lambda a, b, x, y: x + REALS, r"cannot trace add: a tensor of shape \[8\] is no scalar"),
         (lambda a, b, x, y: GRID[a] + x, "index every axis"),
+        (lambda a, b, x, y: GRID[a] == GRID[b], "eq: index every axis"),
+        (lambda a, b, x, y: GRID[a] != 0, "ne: index every axis"),
+        (lambda a, b, x, y: x if GRID[a] else y, "a branch: index every axis"),
+        (lambda a, b, x, y: GRID[a].sum(), "'sum': index every axis"),
+        (lambda a, b, x, y: a in {1, 2}, "a look-up in a set or a dict"),
+        (lambda a, b, x, y: {1: x}.get(a, y), "a look-up in a set or a dict"),
+        (lambda a, b, x, y: a.div(b, rounding_mode="ceil"), "'rounding_mode' must be"),
         (lambda a, b, x, y: GRID[a, 1:3], "cannot trace a slice"),
         (lambda a, b, x, y: REALS[x], "indexing with a float"),
         (lambda a, b, x, y: x & y, "'bitwise_and' of a float"),
@@ -153,6 +185,38 @@ def test_what_cannot_be_traced_is_named(function, message, device):
 def test_the_compiler_names_it_too(device, compiled):
     with pytest.raises(Exception, match="cannot trace 'atan'"):
         compiled(traced)(lambda a, b, x, y: torch.atan(x), device)
+
+
+def test_the_compiler_drops_no_negation(device, compiled):
+    with pytest.raises(Exception, match="cannot trace a branch"):
+        compiled(traced)(lambda a, b, x, y: x + (not a > b), device)
+
+
+def test_the_compiler_compares_no_rows(device, compiled):
+    grid = GRID.to(device)
+    with pytest.raises(Exception, match="index every axis"):
+        compiled(traced)(lambda a, b, x, y: grid[a] == grid[b], device)
+
+
+def test_a_type_may_be_a_name_or_a_keyword(device):
+    cut = traced(lambda a, b, x, y: x.astype("int32") + y.type_as(other=a), device)
+    assert torch.equal(cut.cpu(), REALS[:, None].trunc() + REALS.trunc())
+
+
+@pytest.mark.parametrize("learnt", [False, True])
+def test_a_number_that_requires_a_gradient_is_refused(learnt, device):
+    q = torch.ones(1, 2, 1, 8, device=device, requires_grad=learnt)
+    scale = torch.tensor(0.5, requires_grad=True)
+    with pytest.raises(sparse_attn.Error, match="'scale' requires a gradient"):
+        sparse_attn.attention(q, q, q, scale=scale)
+
+
+def test_a_remainder_has_a_gradient(device):
+    x, y = (each.to(device, copy=True).requires_grad_() for each in (REALS, REALS * 0.3))
+    total = traced(lambda a, b, *_: x[a % 8] % y[b % 8], device).sum()
+    rows = INTEGERS.to(device) % 8
+    expected = torch.autograd.grad((x[rows, None] % y[rows]).sum(), (x, y))
+    torch.testing.assert_close(torch.autograd.grad(total, (x, y)), expected)
 
 
 def test_a_short_table_is_refused(device):

@@ -90,13 +90,13 @@ def describe(array: Any) -> tuple[tuple[int, ...], str]:
     return _core.describe(_export("array", array))
 
 
-def convert(array: Any, dtype: str, like: Any) -> Any:
+def convert(name: str, array: Any, dtype: str, like: Any) -> Any:
     shape, own = describe(array)
     namespace = _namespace(array)
     if own != dtype and hasattr(array, "astype"):
         narrow = array.astype(dtype)
         if dtype == "int32" and _is_numpy(array) and (narrow != array).any():
-            raise Error("an array of integers holds a value that exceeds 32 bits")
+            raise Error(f"'{name}' holds a value that exceeds 32 bits")
         array = narrow
     elif own != dtype and hasattr(namespace, "astype"):
         array = namespace.astype(array, getattr(namespace, dtype))

@@ -67,9 +67,37 @@ def _ranks_later_keys(form: _emitting.Form) -> bool:
     return form[0] == "top" and not _is_causal(form)
 
 
+def _sees_lengths(program: Program, text: str) -> bool:
+    """Whether it could tell a shard's lengths from the whole's, or reads at a computed position."""
+    infos = {f"%{info.name}": info for info in program._signature.inputs}
+    body = text.partition("{")[2]
+    for region in re.findall(r"\{[^{}]*\}", body):
+        rest = region
+        # A query's index changes with the shard, but so do the rows that it reads.
+        first = rf"({_VALUE})\s*=\s*value\s*\(\s*N\s*-\s*S\s*\)"
+        index = re.search(rf"{first}\s*:\s*i32\s+({_VALUE})\s*=\s*arith.subi [^,]+, \1\s", region)
+        local = set(index.groups()) if index else set()
+        rest = rest.replace(index[0], "") if index else rest
+        for read in re.finditer(rf"\bread\s+({_VALUE})\s*\[([^\]]*)\]", region):
+            info, rows = infos.get(read[1]), re.findall(_VALUE, read[2])[1:2]
+            if info and length_of(info) == "N" and re.search(rf"{re.escape(rows[0])}\s*=", region):
+                return True
+            if not info or length_of(info) == "S":
+                rest = rest.replace(read[0], "")
+        if local.intersection(re.findall(_VALUE, rest)):
+            return True
+        body = body.replace(region, rest)
+    defaults = [parameter.default or "" for parameter in program._signature.parameters]
+    return re.search(r"(?<![%\w$.])[SN]\b", " ".join([body, *defaults])) is not None
+
+
 def infer_causal(program: Program) -> bool | None:
     """True if no query depends on a later key, False if none depends on its position, else None."""
-    text = re.sub(r'"(?:[^"\\]|\\.)*"|//.*', "", program.ir)
+    text = re.sub(r'"(?:[^"\\]|\\.)*"|//.*', lambda x: '""' * (x[0][0] == '"'), program.ir)
+    # Ops in MLIR's generic form are not read, and a group of results counts as its first.
+    if re.search(r'""\s*\(', text) or _sees_lengths(program, text):
+        return None
+    text = re.sub(rf"({_VALUE})\s*:\s*\d+(?=\s*[=,])", r"\1", text)
     # An op's text ends at a region, at the next op's results, or at the program's end.
     results = rf"(?:{_VALUE}\s*,\s*)*{_VALUE}\s*="
     ops = re.findall(rf"({_VALUE})\s*=\s*([\w.]+)((?:(?!{results}|\breturn\b)[^{{}}])*)", text)

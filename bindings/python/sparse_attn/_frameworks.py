@@ -36,7 +36,7 @@ class Framework(Protocol):
     def describe(self, array: Any) -> tuple[tuple[int, ...], str]:
         """The shape, and the type as NumPy and PyTorch name it."""
 
-    def convert(self, array: Any, dtype: str, like: Any) -> Any:
+    def convert(self, name: str, array: Any, dtype: str, like: Any) -> Any:
         """An array of rank 0 also gains an axis, and moves to the device of `like`."""
 
     def to_bytes(self, array: Any) -> bytes: ...

@@ -65,5 +65,5 @@ def problem_of(
 
     inputs: list[Any] = [Noise(tuple(symbols.shape(x)), dtype) for x in signature.inputs[:_QKV]]
     for info, x in zip(infos, tensors, strict=True):
-        inputs.append(framework_of(info.name, x).convert(x, info.dtype or dtype, x))
+        inputs.append(framework_of(info.name, x).convert(info.name, x, info.dtype or dtype, x))
     return Problem(program, (inputs, parameters, None, None))

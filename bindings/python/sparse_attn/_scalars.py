@@ -172,6 +172,16 @@ class Region:
             return self.bits("andi", a, b)
         return self.arithmetic("muli", "mulf", a, b)
 
+    def minimum(self, a: Value, b: Value) -> Value:
+        if a.kind == b.kind == "bool":
+            return self.bits("andi", a, b)
+        return self.arithmetic("minsi", "minimumf", a, b)
+
+    def maximum(self, a: Value, b: Value) -> Value:
+        if a.kind == b.kind == "bool":
+            return self.bits("ori", a, b)
+        return self.arithmetic("maxsi", "maximumf", a, b)
+
     def sub(self, a: Value, b: Value) -> Value:
         return self.arithmetic("subi", "subf", a, b)
 
@@ -184,16 +194,28 @@ class Region:
     def divide(self, a: Value, b: Value, floor: bool) -> Value:
         a, b = self.promote(a, b)
         if a.kind == "float":
-            quotient = self.op("arith.divf", a, b)
-            return self.op("math.floor", quotient) if floor else self.trunc(quotient)
+            return self.divmod(a, b, floor)[0] if floor else self.trunc(self.op("arith.divf", a, b))
         natural = a.natural and b.natural
         name = "arith.floordivsi" if floor and not natural else "arith.divsi"
         return self.op(name, a, b, natural=natural)
 
+    def divmod(self, a: Value, b: Value, floor: bool) -> tuple[Value, Value]:
+        """Of floats. A quotient may round to the next integer, which the exact rest shows."""
+        quotient = self.trunc(self.op("arith.divf", a, b))
+        none = self.compare("eq", quotient, self.literal("float", 0))
+        rest = self.where(none, a, self.op("math.fma", self.neg(quotient), b, a))
+        for like in (a, b) if floor else (a,):
+            wrong = self.where(self.negative(like), self.positive(rest), self.negative(rest))
+            one, back = self.literal("float", 1), self.literal("float", -1)
+            step = self.where(self.bits("xori", self.negative(like), self.negative(b)), back, one)
+            quotient = self.where(wrong, self.sub(quotient, step), quotient)
+            rest = self.where(wrong, self.add(rest, self.mul(step, b)), rest)
+        return quotient, rest
+
     def remainder(self, a: Value, b: Value, floor: bool) -> Value:
         a, b = self.promote(a, b)
         if a.kind == "float":
-            return self.sub(a, self.mul(self.divide(a, b, floor), b))
+            return self.divmod(a, b, floor)[1]
         rest = self.op("arith.remsi", a, b, natural=a.natural)
         if not floor or (a.natural and b.natural):
             return rest
@@ -277,7 +299,8 @@ class Region:
             return x
         down, half = self.op("math.floor", x), self.literal("float", 0.5)
         rest = self.sub(x, down)
-        odd = self.positive(self.remainder(down, self.literal("float", 2), floor=True))
+        halved = self.mul(down, half)
+        odd = self.compare("ne", self.op("math.floor", halved), halved)
         up = self.where(self.compare("eq", rest, half), odd, self.compare("gt", rest, half))
         return self.add(down, up)
 
@@ -323,7 +346,7 @@ _UNARY: dict[str, Callable[..., Value]] = {
     "log10": lambda r, x: r.real("arith.mulf", r.real("math.log2", x), math.log10(2)),
     "log1p": Region.log1p,
     "expm1": lambda r, x: r.real("arith.subf", r.real("math.exp", x), 1),
-    "relu": lambda r, x: r.arithmetic("maxsi", "maximumf", x, r.literal("int", 0)),
+    "relu": lambda r, x: r.maximum(x, r.literal("int", 0)),
     "sigmoid": Region.sigmoid,
     "silu": lambda r, x: r.mul(x, r.sigmoid(x)),
     "softplus": Region.softplus,
@@ -348,8 +371,8 @@ _BINARY: dict[str, Callable[..., Value]] = {
     "trunc_divide": _with(Region.divide, floor=False),
     "remainder": _with(Region.remainder, floor=True),
     "fmod": _with(Region.remainder, floor=False),
-    "minimum": _with(Region.arithmetic, "minsi", "minimumf"),
-    "maximum": _with(Region.arithmetic, "maxsi", "maximumf"),
+    "minimum": Region.minimum,
+    "maximum": Region.maximum,
 }
 _RULES: dict[str, Callable[..., Value]] = {
     **_UNARY,

@@ -129,6 +129,16 @@ def _refuse_gradients(program: Program, inputs: list[Any], outputs: list[Any] | 
             )
 
 
+def _refuse_learnt_numbers(program: Program, parameters: list[Any]) -> None:
+    for name, value in zip(program.parameters, parameters, strict=True):
+        if isinstance(value, torch.Tensor) and value.requires_grad and torch.is_grad_enabled():
+            raise Error(
+                f"'{name}' requires a gradient, but a number gets none: detach it, or apply it to "
+                "an input or in a score function",
+                "unsupported",
+            )
+
+
 def run(
     program: Program,
     inputs: list[Any],
@@ -142,6 +152,7 @@ def run(
     direct = not _is_compiling() and _is_plain(inputs)
     if not direct:
         _check_types(program.inputs, inputs)
+        _refuse_learnt_numbers(program, parameters)
     if not direct or _any_autocast():
         inputs = _autocast(program, inputs)
 
@@ -155,7 +166,8 @@ def run(
         torch._C._increment_version(changed + [x for x in outputs or () if x is not None])
     elif not direct:
         return _RUN(_spell(program.ir), inputs, *_pack(program, parameters), deterministic)
-    elif torch.is_grad_enabled() and _any_requires_grad(*inputs):
+    elif torch.is_grad_enabled() and _any_requires_grad(*inputs, *parameters):
+        _refuse_learnt_numbers(program, parameters)
         return _differentiate(program, inputs, parameters, deterministic)
     return _launch(program, inputs, parameters, outputs, deterministic)
 
@@ -188,7 +200,7 @@ def describe(array: Any) -> tuple[tuple[int, ...], str]:
     return array.shape, _name_of(array.dtype)
 
 
-def convert(array: Any, dtype: str, like: Any) -> Any:
+def convert(name: str, array: Any, dtype: str, like: Any) -> Any:
     if array.ndim == 0:
         array = array.reshape(1).to(like.device)
     wanted = _DTYPES[dtype]
@@ -198,7 +210,7 @@ def convert(array: Any, dtype: str, like: Any) -> Any:
     # On a GPU the check would have to wait for it.
     checked = dtype == "int32" and not _is_compiling() and array.is_cpu and _is_plain([array])
     if checked and not torch.equal(converted.to(array.dtype), array):
-        raise Error("a tensor of integers holds a value that exceeds 32 bits")
+        raise Error(f"'{name}' holds a value that exceeds 32 bits")
     return converted
 
 

@@ -5,7 +5,7 @@ _scalars, whose result is cached.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from sparse_attn import _scalars
@@ -18,7 +18,9 @@ _LARGEST_F32 = 3.4028234663852886e38
 # Numbers are passed at launch, so that a new value compiles nothing. These are worth compiling in.
 _LITERAL_OPERATIONS = ("floor_divide", "remainder", "fmod", "pow", "lshift", "rshift")
 _LARGEST_LITERAL = 256
+_LARGEST_PASSED = 9e37  # A launch refuses 1e38, and so torch.finfo(...).min.
 _MOST_NUMBERS = 24
+_INDEX_ALL = "index every axis of a captured tensor"
 
 _ALIASES = {
     "absolute": "abs",
@@ -122,7 +124,11 @@ class Trace:
         if value == 0:
             return self.add(("literal", kind, 0))
         literal = literal and 0 < value <= _LARGEST_LITERAL and (kind == "int" or value % 1 == 0)
-        if literal or len(self.numbers) >= _MOST_NUMBERS:
+        if (
+            literal
+            or not -_LARGEST_PASSED < value < _LARGEST_PASSED
+            or len(self.numbers) >= _MOST_NUMBERS
+        ):
             return self.add(("literal", kind, value if kind == "float" else operator.index(value)))
         self.numbers.append(float(value) if kind == "long" else value)
         return self.add(("number", kind, 1 if value > 0 else -1))
@@ -135,7 +141,7 @@ class Trace:
         if is_integer(value) or isinstance(value, float):
             return self.number(value, operation in _LITERAL_OPERATIONS)
         if isinstance(value, Table):
-            _refuse(operation, "index every axis of a captured tensor")
+            _refuse(operation, _INDEX_ALL)
         if not is_array(value):
             if hasattr(value, "dtype") and hasattr(value, "item"):  # A scalar of NumPy.
                 return self.operand(operation, value.item())
@@ -192,6 +198,9 @@ class Scalar(_StandIn):
             "use &, |, ~, torch.where, torch.minimum or torch.maximum",
         )
 
+    def __hash__(self) -> NoReturn:
+        _refuse("a look-up in a set or a dict", "compare with == and |, or index a tensor")
+
     def __float__(self) -> NoReturn:
         _refuse("float(), or a function of the math module", "use that of torch")
 
@@ -205,7 +214,36 @@ class Scalar(_StandIn):
         self.__index__()
 
 
-class Table(_StandIn):
+class Rows:
+    """What is left of a captured array that has axes to index. Python's defaults would make it
+    true, unequal to all else, and endless."""
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def __getitem__(self, key: Any) -> Any:
+        raise NotImplementedError
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter([self[place] for place in range(len(self))])
+
+    def __bool__(self) -> NoReturn:
+        _refuse("a branch", _INDEX_ALL)
+
+    def __eq__(self, other: object) -> NoReturn:
+        _refuse("eq", _INDEX_ALL)
+
+    def __ne__(self, other: object) -> NoReturn:
+        _refuse("ne", _INDEX_ALL)
+
+    def __hash__(self) -> NoReturn:
+        _refuse("a look-up in a set or a dict", _INDEX_ALL)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        _refuse(f"'{name}'", _INDEX_ALL)
+
+
+class Table(Rows, _StandIn):
     """A captured array, with an index or None for each axis."""
 
     def __init__(self, array: Any, indices: list[Any] | None = None) -> None:
@@ -213,6 +251,11 @@ class Table(_StandIn):
         if indices is None:
             indices = [None] * len(framework_of("array", array).describe(array)[0])
         self.indices = indices
+
+    def __len__(self) -> int:
+        shape = framework_of("array", self.array).describe(self.array)[0]
+        free = [axis for axis in range(len(shape)) if self.indices[axis] is None]
+        return shape[free[0]]
 
     def __getitem__(self, key: Any) -> Any:
         key = key if isinstance(key, tuple) else (key,)
@@ -241,14 +284,18 @@ class Table(_StandIn):
         return Scalar(trace, trace.add(("read", trace.table(self.array), *places)))
 
 
+def _is_device(value: Any) -> bool:
+    return isinstance(value, str | int) or type(value).__name__ == "device"
+
+
 def _convert(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Casts and fills. Devices mean nothing here, and all widths of a kind are one."""
     like, dtype = args[0], kwargs.get("dtype")
     if name in _CASTS:
-        for arg in args[1:]:
+        for arg in (*args[1:], *[kwargs[key] for key in ("other", "tensor") if key in kwargs]):
             if isinstance(arg, Scalar) or is_array(arg):
                 dtype = arg.dtype
-            elif not isinstance(arg, str | int) and type(arg).__name__ != "device":
+            elif name == "astype" or not _is_device(arg):
                 dtype = arg
         return like if dtype is None else record(kind_of_dtype(dtype), (like,), {})
     fill = _FILLS[name] if name in _FILLS else kwargs.get("fill_value", args[-1])
@@ -264,6 +311,8 @@ def record(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         name = name[2:-2]
         if name == "getitem":
             return Table(args[0])[args[1]]
+        if name == "bool":  # torch.compile sends `not x` here, and would not negate the result.
+            args[0].__bool__()
         if name[0] == "r" and name[1:] in _OPERATORS_WITH_SIDES:
             name, args = name[1:], (args[1], args[0])
         elif name[0] == "i" and name[1:] in _OPERATORS_WITH_SIDES:
@@ -292,11 +341,13 @@ def record(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return result if values[2] is None else record("minimum", (result, values[2]), {})
     if len(values) != len(names) or any(value is None for value in values):
         _refuse(f"'{name}'", f"it takes {', '.join(names)}")
+    if rounding not in (None, "floor", "trunc"):
+        _refuse(f"'{name}'", "'rounding_mode' must be 'floor' or 'trunc'")
     if rounding is not None:
         operation = "floor_divide" if rounding == "floor" else "trunc_divide"
     traced = [value for value in values if isinstance(value, Scalar)]
     if not traced:
-        _refuse(f"'{name}'", "index every axis of a captured tensor")
+        _refuse(f"'{name}'", _INDEX_ALL)
     trace = traced[0].trace
     places = [trace.operand(operation, value) for value in values]
     return Scalar(trace, trace.add((operation, *places)))

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from sparse_attn._tracing import Scalar, Table, record
+from sparse_attn._tracing import Rows, Scalar, Table, record
 
 
 class _Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
@@ -47,10 +47,13 @@ class _Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         return self.wrap(Scalar.__torch_function__(function, types, own_args, own_kwargs))
 
 
-class _Table:
+class _Table(Rows):
     def __init__(self, mode: _Mode, table: Table) -> None:
         self.mode = mode
         self.table = table
+
+    def __len__(self) -> int:
+        return len(self.table)
 
     def __getitem__(self, key: Any) -> Any:
         return self.mode.wrap(self.table[self.mode.unwrap(key)])

@@ -402,7 +402,7 @@ def _converted(program: Outline, inputs: list[Any]) -> list[Any]:
             # A table of 16 bits must have the type of q. Only widening it loses nothing.
             wide = framework_of("q", inputs[0]).describe(inputs[0])[1] == "float32"
             dtype = "float32" if wide else framework.describe(inputs[place])[1]
-        inputs[place] = framework.convert(inputs[place], dtype, inputs[0])
+        inputs[place] = framework.convert(name, inputs[place], dtype, inputs[0])
     return inputs
 
 

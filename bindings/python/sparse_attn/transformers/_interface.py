@@ -116,7 +116,7 @@ class Attention:
         if attention_mask is None:
             dense = Layout((len(q), q.shape[1], k.shape[1]), q.device)
             causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
-            attention_mask = Mask(dense, causal, others.get("sliding_window") if causal else None)
+            attention_mask = Mask(dense, causal, others.get("sliding_window"))
         if not isinstance(mask := attention_mask, Mask):
             raise Error(
                 "'attention_mask' must be [batch, keys] or None, not a matrix", "unsupported"
@@ -138,6 +138,8 @@ class Attention:
         options: dict[str, Any] = {"scale": scaling, "sinks": s_aux}
         options["score_mod"] = self._score_mod(softcap)
         if not mask.causal:
+            if mask.window is not None or mask.layout.packed:
+                raise Error("a sliding window or packing needs causal attention", "unsupported")
             if mask.layout.padded:
                 real = mask.layout.real.to(q.device)
                 unpadded = patterns.mask(lambda b, h, i, j: real[b, j])
