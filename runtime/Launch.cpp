@@ -55,6 +55,9 @@ TensorView described(const TensorView &tensor, void *data, const Plan::Argument 
   if (map.slidingAxis < 0)
     return result;
   result.rank = static_cast<int>(map.axes.size());
+  // A kernel slides by the stride that it is given, which is 0 for a single row.
+  if (result.sizes[map.slidingAxis] <= 1)
+    result.strides[map.slidingAxis] = 0;
   result.sizes[map.slidingAxis] =
       isEmpty(whole) ? 0 : map.box[offsetShifts.size() + map.slidingAxis];
   for (const int shift : offsetShifts)

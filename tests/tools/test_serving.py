@@ -55,6 +55,12 @@ def test_empty_sequence_in_a_ragged_batch(backend):
     assert outputs["status"] == 0
 
 
+def test_one_row_in_a_whole_ragged_batch(backend):
+    inputs = {"q": np.zeros((1, 1, 64)), "query_offsets": i32([0, 0, 1])}
+    inputs |= rows([7]) | {"key_offsets": i32([0, 0, 1])}
+    assert means(run(backend, DENSE, "queries=ragged,keys=ragged", inputs)) == [7]
+
+
 @pytest.mark.parametrize(
     ("offsets", "expected"),
     [
