@@ -25,6 +25,34 @@ class Call:
     def tune(self, progress: Callable[[str], object], /) -> tuple[float, float]: ...
     def run(self, stream: int, workspace: int, workspace_bytes: int, /) -> None: ...
 
+class Shortcut:
+    def __init__(
+        self,
+        types: tuple[type, ...],
+        dtypes: dict[str, Any],
+        setting: Callable[[Any], tuple[Any, int, bool, bool] | None],
+        is_negated: Callable[[Any], bool],
+        mark_changed: Callable[[list[Any]], object],
+        /,
+    ) -> None: ...
+    def run(
+        self,
+        program: Program,
+        inputs: list[Any],
+        parameters: list[Any],
+        deterministic: bool | None,
+        /,
+    ) -> list[Any] | None: ...
+    def call(
+        self,
+        program: Program,
+        input_names: tuple[str, ...],
+        parameter_names: tuple[str, ...],
+        positional: tuple[Any, ...],
+        keywords: dict[str, Any],
+        /,
+    ) -> list[Any] | None: ...
+
 def version() -> str: ...
 def builtin_names() -> list[str]: ...
 def counters() -> dict[str, int]: ...

@@ -1,5 +1,6 @@
 """What DLPack leaves to an array's framework. Each is imported only once its arrays turn up."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol
 
 from sparse_attn import _arrays
@@ -11,6 +12,9 @@ if TYPE_CHECKING:
 
 # Inputs, parameters and outputs in the program's order, and `deterministic`. None is "not given".
 Arguments = tuple[list[Any], list[Any], list[Any] | None, bool | None]
+
+#: `_core.Shortcut.call`, once PyTorch's tensors have turned up.
+shortcut: Callable[..., list[Any] | None] | None = None
 
 
 class Framework(Protocol):

@@ -4,7 +4,8 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from sparse_attn import _core
+from sparse_attn import _core, _frameworks
+from sparse_attn._compiling import is_compiling
 from sparse_attn._error import Error
 from sparse_attn._frameworks import Arguments, framework_of
 from sparse_attn._problem import Problem
@@ -75,6 +76,10 @@ class Program(Outline):
         written in place; the others are allocated. On a GPU the work is queued on PyTorch's current
         stream. With `deterministic=True`, bits depend neither on the run nor on other queries.
         """
+        if not is_compiling() and (shortcut := _frameworks.shortcut):
+            done = shortcut(self._handle, self.inputs, self.parameters, inputs, arguments)
+            if done is not None:
+                return tuple.__new__(self._named, done)
         given = self._sort(inputs, arguments)
         return self._named(*framework_of(self.inputs[0], given[0][0]).run(self, *given))
 

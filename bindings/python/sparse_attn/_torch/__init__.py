@@ -8,19 +8,21 @@ from typing import Any
 
 import torch
 
-from sparse_attn import _core
+from sparse_attn import _core, _frameworks
 from sparse_attn._compiling import constant
 from sparse_attn._error import Error
 from sparse_attn._program import Program
 from sparse_attn._torch.autograd import differentiate
 from sparse_attn._torch.direct import DTYPES, allocator, bind_outputs, export, is_plain, launch
 from sparse_attn._torch.ops import call_op, call_writing_op
+from sparse_attn._torch.shortcut import SHORTCUT
 
 _FLOATS = (torch.bfloat16, torch.float16, torch.float32)
 
 _is_compiling = torch.compiler.is_compiling
 _any_autocast = torch._C._is_any_autocast_enabled
 _any_requires_grad = torch._C._any_requires_grad
+_frameworks.shortcut = SHORTCUT.call
 
 
 def _check_types(names: Sequence[str], tensors: list[Any], optional: bool = False) -> None:
@@ -74,10 +76,15 @@ def run(
     outputs: list[Any] | None,
     deterministic: bool | None,
 ) -> Any:
+    eager = not _is_compiling()
+    if eager and outputs is None:
+        done = SHORTCUT.run(program._handle, inputs, parameters, deterministic)
+        if done is not None:
+            return done
     if deterministic is None:
         deterministic = torch.are_deterministic_algorithms_enabled()
     deterministic = bool(deterministic)
-    direct = not _is_compiling() and is_plain(inputs)
+    direct = eager and is_plain(inputs)
     if not direct:
         _check_types(program.inputs, inputs)
         _refuse_learnt_numbers(program, parameters)

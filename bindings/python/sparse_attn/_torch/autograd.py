@@ -10,11 +10,14 @@ from sparse_attn._gradients import derive
 from sparse_attn._program import Program
 from sparse_attn._torch.direct import is_plain, launch
 from sparse_attn._torch.ops import call_op, library, read_program, unpack
+from sparse_attn._torch.shortcut import SHORTCUT
 
 
 def _execute(
     program: Program, inputs: list[Any], parameters: list[Any], deterministic: bool
 ) -> Any:
+    if (done := SHORTCUT.run(program._handle, inputs, parameters, deterministic)) is not None:
+        return done
     if is_plain(inputs):
         return launch(program, inputs, parameters, None, deterministic)
     with torch._C._AutoDispatchBelowAutograd():

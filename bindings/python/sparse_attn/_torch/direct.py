@@ -10,7 +10,7 @@ from sparse_attn import _core, _tuning
 from sparse_attn._error import Error
 from sparse_attn._program import Program
 
-_PLAIN = frozenset((torch.Tensor, torch.nn.Parameter))
+PLAIN = frozenset((torch.Tensor, torch.nn.Parameter))
 DTYPES = {
     str(dtype).removeprefix("torch."): dtype
     for dtype in vars(torch).values()
@@ -27,11 +27,11 @@ _stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
 _current_device = getattr(torch._C, "_cuda_getDevice", None)
 # What Inductor's code allocates with: it skips the dispatcher, and knows only the current device.
 _empty_on_current = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
-_EXCHANGE = _core.register_exchange(torch.Tensor)
+EXCHANGE = _core.register_exchange(torch.Tensor)
 
 
 def export(names: Sequence[str], tensors: list[Any]) -> list[Any]:
-    if _EXCHANGE:
+    if EXCHANGE:
         return tensors
     exported = []
     for name, tensor in zip(names, tensors, strict=True):
@@ -47,6 +47,10 @@ def allocator(like: Any, device: int | None) -> Any:
     if _empty_on_current and _current_device and device is not None and device == _current_device():
         return _empty_on_current
     return lambda shape, _, dtype: like.new_empty(size=shape, dtype=dtype)
+
+
+def current_stream(device: int | None) -> int:
+    return 0 if device is None or _stream is None else _stream(device)
 
 
 def bind_outputs(program: Program, call: _core.Call, empty: Any, given: list[Any] | None) -> Any:
@@ -87,7 +91,7 @@ def launch(
     device = call.cuda_device()
     empty = allocator(inputs[0], device)
     outputs = bind_outputs(program, call, empty, given)
-    stream = 0 if device is None or _stream is None else _stream(device)
+    stream = current_stream(device)
     if _tuning.before_launch and device is not None:
         _tuning.before_launch(program.name, call)
     if size := call.workspace_size():
@@ -99,10 +103,15 @@ def launch(
     return outputs
 
 
+def is_watched() -> bool:
+    """Whether a dispatch mode, a transform or a trace must see each op."""
+    return bool(
+        _dispatch_modes() or _is_transformed() or _jit_trace() or forward_ad._current_level >= 0
+    )
+
+
 def is_plain(tensors: list[Any]) -> bool:
     """Whether these have memory, and nothing watches the ops."""
-    return (
-        _PLAIN.issuperset(map(type, tensors))
-        and not (tensors[0].is_meta or _has_overrides(tensors) or _dispatch_modes())
-        and not (_is_transformed() or _jit_trace() or forward_ad._current_level >= 0)
+    return PLAIN.issuperset(map(type, tensors)) and not (
+        tensors[0].is_meta or _has_overrides(tensors) or is_watched()
     )
