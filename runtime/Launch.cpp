@@ -269,11 +269,15 @@ void Launch::runKernel(const Kernel &kernel, const uint64_t *values, const Launc
       data = counter && index == kernel.counter ? counter : workspace + temporaries[index].offset;
     }
     std::byte *place = &fields[field.offset];
-    if (!field.map)
+    if (!field.map) {
       std::memcpy(place, static_cast<const void *>(&data), sizeof data);
-    else
-      target.device.encodeTensorMap(described(layout, data, *field.map), field.map->box,
-                                    std::span<std::byte, tensorMapBytes>(place, tensorMapBytes));
+      continue;
+    }
+    thread_local RecentMaps recent;
+    const RecentMaps::Map map(place, tensorMapBytes);
+    recent.fill({mapOwner, kernel.firstByte + field.offset, &target.device, data}, map, [&] {
+      target.device.encodeTensorMap(described(layout, data, *field.map), field.map->box, map);
+    });
   }
 }
 

@@ -3,6 +3,7 @@
 #include "runtime/Binding.h"
 #include "runtime/Device.h"
 #include "runtime/LaunchRecipe.h"
+#include "runtime/RecentMaps.h"
 
 namespace sparse_attn {
 
@@ -62,6 +63,7 @@ private:
   /// field.
   std::vector<uint64_t> roundValues;
   size_t workspaceSize = 0;
+  uint64_t mapOwner = RecentMaps::newOwner();
 };
 
 } // namespace sparse_attn

@@ -135,6 +135,23 @@ TEST_CASE_METHOD(ToyLaunch, "A tensor map may permute the axes", "[launch]") {
   CHECK_THROWS_WITH(make({}), says("must name each of the 3 once"));
 }
 
+TEST_CASE_METHOD(ToyLaunch, "A tensor map is encoded once for each address and shape", "[launch]") {
+  const Launch launch = make({{"N", int64_t{10}}});
+  auto isEncoded = [&](const Launch &which, uintptr_t address) {
+    problem.inputs[1].data = fakeAddress(address);
+    device.described = {};
+    run(which);
+    const bool encoded = device.described.data != nullptr;
+    CHECK(device.launches.at(0).field<uintptr_t>(0) == address);
+    device.launches.clear();
+    return encoded;
+  };
+  CHECK(isEncoded(launch, 0x1000));
+  CHECK(!isEncoded(launch, 0x1000));
+  CHECK(isEncoded(launch, 0x2000));
+  CHECK(isEncoded(make({{"N", int64_t{11}}}), 0x2000));
+}
+
 TEST_CASE_METHOD(ToyLaunch, "A tensor map needs rows, and room for its matrix", "[launch]") {
   Plan::Argument &map = plan.stages[0].kernels[0].arguments[0];
   const int rank = GENERATE(0, TensorView::maxRank);
