@@ -75,12 +75,22 @@ def operands(problem, x):
 
 
 def at_kinks(problem):
-    """[B,S,Hi]: the heads with a product whose sign a sum in f32 cannot tell."""
+    """[B,S,Hi]: the heads with a product whose sign a sum in f32 might get wrong."""
     x = {name: problem.inputs[name].double() for name in trained(problem)}
     q, keys = operands(problem, x | {"own_keys": own_keys(problem)})
     q, keys = (torch.nn.functional.normalize(y, dim=-1) for y in (q, keys))
     cosines = (torch.einsum("brhd,bpd->brhp", part, keys) for part in q.split(QUERIES_AT_ONCE, 1))
-    return torch.cat([(part.abs() < 2**-23).any(3) for part in cosines], 1)
+    return torch.cat([(part.abs() < 2**-21).any(3) for part in cosines], 1)
+
+
+def leave_kinks(problem):
+    """Draws those heads anew. Either slope is right there, and they give other gradients."""
+    q = problem.inputs["index_q"]
+    for _ in range(20):
+        if not (near := at_kinks(problem)).any():
+            return
+        q[near] = torch.randn_like(q[near])
+    raise AssertionError("some heads stay at a kink")
 
 
 def index_scores(problem, x):
@@ -154,15 +164,12 @@ def simulate(folder, problem, upstream, output):
 
 
 def check(backend, problem, upstream, output="loss", definition=loss):
+    leave_kinks(problem)
     value, found = run(backend, problem, upstream, output)
     right_value, right = expected(problem, upstream, definition)
     limit = reference.TOLERANCE[problem.inputs["index_q"].dtype]
     assert reference.relative_error(value, right_value) <= limit
     assert found.keys() == right.keys()
     for name, gradient in found.items():
-        assert reference.relative_error(gradient, right[name]) <= 2 * limit, name
-    # Either slope is right at a kink. That is lost in the whole, but may show in a row.
-    settled = found["index_q"].where(~at_kinks(problem)[..., None], right["index_q"])
-    for name, gradient in (found | {"index_q": settled}).items():
         gradients.compare(name, gradient, right[name], 2 * limit)
     return value, found

@@ -33,7 +33,7 @@ public:
   void writeLoss() {
     Val logDenominator = b.make<math::LogOp>(denominator);
     Val loss = sum([&](Val slot, Val held) {
-      Val p = massAt(slot, held) / mass;
+      Val p = shareAt(slot, held);
       Val logQ = scoreAt(slot, held) - top - logDenominator;
       return select(equal(p, 0), b.f32(0), p * (b.make<math::LogOp>(p) - logQ));
     });
@@ -46,7 +46,7 @@ public:
     Val upstream = b.read(tensor, indexIn(tensor), b.f32(0));
     auto writeSlot = [&](Val slot) {
       Val held = (slot >= begin) & (slot < end) & slots.holds(row, slot) & differs(mass, 0);
-      Val slope = weightAt(slot, held) / denominator - massAt(slot, held) / mass;
+      Val slope = weightAt(slot, held) / denominator - shareAt(slot, held);
       b.write(select(held, upstream * slope, b.f32(0)), slopes, indexOf(item, slot));
     };
     b.loop(lane, slots.gathers() ? end : b.scalar(slots.width()), b.i32(warpSize), writeSlot,
@@ -79,6 +79,12 @@ private:
   }
 
   Val weightAt(Val slot, Val held) { return b.make<math::ExpOp>(scoreAt(slot, held) - top); }
+
+  /// Division is not exact, but a row of one entry must have no loss and no gradient.
+  Val shareAt(Val slot, Val held) {
+    Val own = massAt(slot, held);
+    return select(equal(own, mass), b.f32(1), own / mass);
+  }
 
   Val massAt(Val slot, Val held) {
     int64_t run = compiled(op.run()), groups = compiled(op.groupsPerRow());
