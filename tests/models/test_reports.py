@@ -1,7 +1,9 @@
 """The sweep, and the way from the benchmarks' records to the page of figures."""
 
+import multiprocessing
 import os
 import re
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from xml.etree import ElementTree
 
@@ -127,7 +129,7 @@ def test_a_backward_is_compiled_ahead_with_its_forward():
     assert backward.outputs == ("d_q", "d_k", "d_v")
 
 
-def test_the_sweep_goes_on_after_a_failure():
+def sweep_with_failures():
     window = Point("window", patterns.window, {"N": 24, "H": 2, "G": 1, "D": 16, "window": 5})
     glm5 = {"S": 16, "N": 48, **models.SMALL["glm5_next"]}
     points = [
@@ -136,7 +138,13 @@ def test_the_sweep_goes_on_after_a_failure():
         replace(window, mode="backward"),
         Point("prefill", models.glm5_next, glm5, "chunks"),
     ]
-    refused, ended, *others = runner.run(points, runner.Options("cpu", jobs=1, timeout=60))
+    return list(runner.run(points, runner.Options("cpu", jobs=1, timeout=60)))
+
+
+def test_the_sweep_goes_on_after_a_failure():
+    # The sweep forks, which autograd refuses in a process that has used it beside a GPU.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        refused, ended, *others = pool.submit(sweep_with_failures).result()
     assert "Error" in refused["failure"]
     assert ended["failure"] == "the process ended"
     assert [0 < record["error"] < 1e-2 for record in others] == [True, True]
