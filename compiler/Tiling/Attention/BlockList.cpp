@@ -59,7 +59,9 @@ void BlockList::buildKernels(Builder &b, const WorkItems &items) const {
         .write(tensor(b, items), Values(ArrayRef(row)), begin / keys, (end + (keys - 1)) / keys,
                keysOfNothing(b, problem), /*padding=*/1);
   };
-  forEachWarp(b, "block list", {problem.batch, groups, items.tiles()}, items.rounds(), writeRow);
+  KernelOp kernel = forEachWarp(b, "block list", {problem.batch, groups, items.tiles()},
+                                items.rounds(), writeRow);
+  fillMultiprocessors(kernel, problem);
 }
 
 BlockListRow::BlockListRow(const Problem &problem, const WorkItem &item, Value list)

@@ -34,6 +34,14 @@ KernelOp forEachWarp(Builder &b, StringRef title, ArrayRef<Expr> shape, const Ex
   return kernel;
 }
 
+void fillMultiprocessors(KernelOp kernel, const Problem &problem) {
+  if (ir::AttentionOp(problem.op).getMaskedTiles())
+    return;
+  StringRef arch = problem.op->getParentOfType<ir::ProgramOp>().getSpecializedAttr().getArch();
+  bool isLarge = arch == "sm_80" || arch.starts_with("sm_90") || arch.starts_with("sm_10");
+  kernel.setOccupancy((isLarge ? 64 : 48) / kernel.getWarps());
+}
+
 SmallVector<Interval> boundOver(Val first, int64_t count, Val last, Val lane,
                                 function_ref<Vals(Val)> evaluate) {
   Builder &b = lane.builder();
@@ -126,10 +134,12 @@ void ListWriter::write(Value list, ValueRange row, Val begin, Val end, Val nothi
   };
   auto listTiles = [&](Val firstTile, Vals count) {
     auto [kept, cut] = classify(firstTile, end);
-    Val own = b.make<arith::ShLIOp>(b.i32(1), lane);
-    Val before = countBits(kept & b.make<arith::SubIOp>(own, b.i32(1)));
-    put(count[0] + before + 1, entryOf(firstTile + lane) + differs(cut & own, 0).word(),
-        differs(kept & own, 0));
+    b.when(differs(kept, 0), [&] {
+      Val own = b.make<arith::ShLIOp>(b.i32(1), lane);
+      Val before = countBits(kept & b.make<arith::SubIOp>(own, b.i32(1)));
+      put(count[0] + before + 1, entryOf(firstTile + lane) + differs(cut & own, 0).word(),
+          differs(kept & own, 0));
+    });
     return Values{count[0] + countBits(kept)};
   };
   Val count = b.loop(begin, end, b.i32(warpSize), b.i32(0), listTiles)[0];
@@ -158,6 +168,16 @@ std::pair<Val, Val> ListWriter::classify(Val firstTile, Val end) const {
                                     {first, maximum(limit - 1, first)}},
                                    ofQueries, ofKeys);
   Val isOpen = inRange & holds.hi & ~holds.lo;
+  Val whole = b.make<BallotOp>(inRange & holds.lo);
+  Vals open = b.either(
+      differs(b.make<BallotOp>(isOpen), 0), [&] { return decide(firstTile, tile, isOpen); },
+      [&] { return Values{b.i32(0), b.i32(0)}; });
+  return {whole | open[0], open[1]};
+}
+
+/// The same bits, for the tiles that intervals leave open.
+Values ListWriter::decide(Val firstTile, const PairTile &tile, Val isOpen) const {
+  Builder &b = lane.builder();
   Val isCut = b.either(
       isOpen, [&] { return Values{cornersDiffer(tile)}; }, [&] { return Values{isOpen}; })[0];
 
@@ -172,9 +192,8 @@ std::pair<Val, Val> ListWriter::classify(Val firstTile, Val end) const {
     return Values{masks[0] ^ bit, masks[1] | select(kept, bit, b.i32(0)),
                   masks[2] | select(cut, bit, b.i32(0))};
   };
-  Vals masks = b.repeat({b.make<BallotOp>(isOpen & ~isCut),
-                         b.make<BallotOp>((inRange & holds.lo) | isCut), b.make<BallotOp>(isCut)},
-                        anyLeft, decideOne);
+  Val cut = b.make<BallotOp>(isCut);
+  Vals masks = b.repeat({b.make<BallotOp>(isOpen & ~isCut), cut, cut}, anyLeft, decideOne);
   return {masks[1], masks[2]};
 }
 

@@ -166,20 +166,23 @@ private:
         read.getOtherwise()
             ? in.back()
             : Interval::point(b.make<arith::ConstantOp>(b.getZeroAttr(read.getType())));
+    auto at = [&](ValueRange place) {
+      return Interval{b.read(table, place, otherwise.lo), b.read(table, place, otherwise.hi)};
+    };
     auto scan = [&](Val entry, Vals sofar) {
       Values place;
       for (auto [index, extent] : llvm::zip_equal(indices, extents)) {
         place.push_back(index.isPoint() ? index.lo : index.lo + entry % extent);
         entry = index.isPoint() ? entry : entry / extent;
       }
-      Interval found = hull({sofar[0], sofar[1]}, {b.read(table, place, otherwise.lo),
-                                                   b.read(table, place, otherwise.hi)});
+      Interval found = hull({sofar[0], sofar[1]}, at(place));
       return Values{found.lo, found.hi};
     };
+    // Most often the first is the only one, and it needs no division.
+    Interval first = at(llvm::map_to_vector(indices, [](Interval x) { return Value(x.lo); }));
     Val isSmall = volume <= scanLimit;
-    Interval all = unknown();
     Vals scanned =
-        b.loop(b.i32(0), select(isSmall, volume, b.i32(0)), b.i32(1), {all.hi, all.lo}, scan);
+        b.loop(b.i32(1), select(isSmall, volume, b.i32(0)), b.i32(1), {first.lo, first.hi}, scan);
     Interval bounds = onlyIf(isSmall, {scanned[0], scanned[1]});
     if (!read.getCondition())
       return bounds;

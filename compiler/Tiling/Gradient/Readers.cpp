@@ -154,8 +154,10 @@ void Readers::buildListKernels(Builder &b) const {
                queryBounds, keyBounds, [](Val candidate) { return candidate * 2; }}
         .write(list(b), Values(ArrayRef(row)), begin, end, nothing(b) * 2, schedule.getRuns());
   };
-  forEachWarp(b, "list of readers", {problem.batch, groups, roundTiles, pieceCount}, rounds,
-              writeRow);
+  KernelOp kernel = forEachWarp(b, "list of readers",
+                                {problem.batch, groups, roundTiles, pieceCount}, rounds, writeRow);
+  if (schedule.getRuns() == 1)
+    fillMultiprocessors(kernel, problem);
 }
 
 QueryTile Readers::tileOf(const KeyItem &item, ArrayRef<Val> candidates, Val isCut) const {
