@@ -50,8 +50,14 @@ Comparison compareWhole(std::span<const double> actual, std::span<const double> 
     errorSquares += (got - expected) * (got - expected);
     squares += expected * expected;
   });
-  return judge(squares > 0 ? "relative L2" : "absolute L2",
-               std::sqrt(squares > 0 ? errorSquares / squares : errorSquares), bound, mismatches);
+  Comparison result =
+      judge(squares > 0 ? "relative L2" : "absolute L2",
+            std::sqrt(squares > 0 ? errorSquares / squares : errorSquares), bound, mismatches);
+  // This tells a wrong result from one whose terms cancel, which leaves only rounding to compare.
+  if (!result.passed && mismatches.empty())
+    result.text = message("against a root mean square of {:.1e}, {}",
+                          std::sqrt(squares / double(actual.size())), result.text);
+  return result;
 }
 
 } // namespace

@@ -41,6 +41,11 @@ TEST_CASE("values are held to the bound of their type") {
   CHECK_FALSE(compareValues(Values{1.1 * bound}, Values{0}, type).passed);
 }
 
+TEST_CASE("a failure says how large the expected values are") {
+  CHECK(compareValues(Values{1e-8, 0}, Values{3e-16, -3e-16}, ElementType::F16)
+            .text.starts_with("against a root mean square of 3.0e-16, relative L2 error"));
+}
+
 TEST_CASE("one wrong log-sum-exp fails") {
   CHECK(compareLogSumExp(Values{9, 3.019}, Values{9, 3}, ElementType::BF16).passed);
   CHECK_FALSE(compareLogSumExp(Values{9, 3.021}, Values{9, 3}, ElementType::BF16).passed);
