@@ -31,7 +31,7 @@ public:
   size_t workspaceBytes() const { return workspaceSize; }
 
   /// Queues the kernels. The tensors are the problem's, at any addresses that leave each in its
-  /// alignment class. Allocates nothing.
+  /// alignment class. Allocates no device memory.
   void run(const LaunchTarget &target, std::span<const TensorView> inputs,
            std::span<const TensorView> outputs) const;
 

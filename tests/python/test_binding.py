@@ -256,6 +256,11 @@ def test_bad_programs(tmp_path):
     assert pickle.loads(pickle.dumps(caught.value)).status == "invalid_program"
 
 
+def test_numpy_calls_run_while_pytorch_is_half_imported(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace())
+    assert_right(WINDOW(**qkv(), window=3), qkv(), window=3)
+
+
 def test_import_pulls_in_no_framework():
     code = "import sys, sparse_attn; sys.exit('torch' in sys.modules or 'numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

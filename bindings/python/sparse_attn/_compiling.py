@@ -17,8 +17,9 @@ def constant(function: Function) -> Function:
 
 
 def is_compiling() -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and torch.compiler.is_dynamo_compiling()
+    # Another thread may be in the middle of importing PyTorch.
+    compiler = getattr(sys.modules.get("torch"), "compiler", None)
+    return compiler is not None and compiler.is_dynamo_compiling()
 
 
 def is_integer(value: object) -> bool:
