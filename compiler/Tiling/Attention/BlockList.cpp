@@ -59,9 +59,7 @@ void BlockList::buildKernels(Builder &b, const WorkItems &items) const {
         .write(tensor(b, items), Values(ArrayRef(row)), begin / keys, (end + (keys - 1)) / keys,
                keysOfNothing(b, problem), /*padding=*/1);
   };
-  KernelOp kernel = forEachWarp(b, "block list", {problem.batch, groups, items.tiles()},
-                                items.rounds(), writeRow);
-  fillMultiprocessors(kernel, problem);
+  forEachWarp(b, "block list", {problem.batch, groups, items.tiles()}, items.rounds(), writeRow);
 }
 
 BlockListRow::BlockListRow(const Problem &problem, const WorkItem &item, Value list)

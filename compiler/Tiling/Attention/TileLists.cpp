@@ -34,14 +34,6 @@ KernelOp forEachWarp(Builder &b, StringRef title, ArrayRef<Expr> shape, const Ex
   return kernel;
 }
 
-void fillMultiprocessors(KernelOp kernel, const Problem &problem) {
-  if (ir::AttentionOp(problem.op).getMaskedTiles())
-    return;
-  StringRef arch = problem.op->getParentOfType<ir::ProgramOp>().getSpecializedAttr().getArch();
-  bool isLarge = arch == "sm_80" || arch.starts_with("sm_90") || arch.starts_with("sm_10");
-  kernel.setOccupancy((isLarge ? 64 : 48) / kernel.getWarps());
-}
-
 SmallVector<Interval> boundOver(Val first, int64_t count, Val last, Val lane,
                                 function_ref<Vals(Val)> evaluate) {
   Builder &b = lane.builder();

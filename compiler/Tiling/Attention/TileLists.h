@@ -13,10 +13,6 @@ namespace sparse_attn::tile {
 KernelOp forEachWarp(Builder &b, llvm::StringRef title, llvm::ArrayRef<Expr> shape,
                      const Expr &rounds, Builder::Body<void(Vals, Val)> body);
 
-/// A list kernel's warps wait for one read after another, so as many as the architecture allows
-/// should be resident. One that tries the pairs of a bitmap needs its registers, and keeps them.
-void fillMultiprocessors(KernelOp kernel, const Problem &problem);
-
 /// Bounds, in every lane, on what `evaluate` gives for `count` positions from `first` on, cut off
 /// at `last`.
 llvm::SmallVector<Interval> boundOver(Val first, int64_t count, Val last, Val lane,

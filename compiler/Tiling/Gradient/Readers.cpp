@@ -154,10 +154,8 @@ void Readers::buildListKernels(Builder &b) const {
                queryBounds, keyBounds, [](Val candidate) { return candidate * 2; }}
         .write(list(b), Values(ArrayRef(row)), begin, end, nothing(b) * 2, schedule.getRuns());
   };
-  KernelOp kernel = forEachWarp(b, "list of readers",
-                                {problem.batch, groups, roundTiles, pieceCount}, rounds, writeRow);
-  if (schedule.getRuns() == 1)
-    fillMultiprocessors(kernel, problem);
+  forEachWarp(b, "list of readers", {problem.batch, groups, roundTiles, pieceCount}, rounds,
+              writeRow);
 }
 
 QueryTile Readers::tileOf(const KeyItem &item, ArrayRef<Val> candidates, Val isCut) const {
