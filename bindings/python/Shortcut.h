@@ -4,8 +4,8 @@
 
 namespace sparse_attn::python {
 
-/// Makes the usual call on PyTorch's tensors in one step, since Python's would outlast the launch.
-/// Of any other call it does nothing and gives None, which leaves every choice to the Python side.
+/// Makes the usual call on PyTorch's tensors in one step, since doing so in Python takes longer
+/// than the launch. For any other call it does nothing and gives None, and Python takes over.
 class Shortcut {
 public:
   /// `_torch/shortcut.py` describes the arguments.
